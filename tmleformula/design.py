@@ -1,0 +1,248 @@
+"""The design matrix, and the few products that are ever taken with it.
+
+Rows of data run along the last axis of every array in the package, so a dense
+part of a design has the shape (columns, rows).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, combinations_with_replacement, pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Rows: TypeAlias = slice | Array
+
+MAX_COLUMNS = 5000
+BLOCK_ROWS = 8192  # Row-wise arithmetic on this many rows stays in the CPU's cache.
+
+
+def blocks(n_rows: int, size: int = BLOCK_ROWS) -> Iterator[slice]:
+    """Cut a range of rows into consecutive slices."""
+    return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+
+
+def own_arm(values: Array, arm: Array) -> Array:
+    """From one value per arm and row, pick each row's value in its own arm."""
+    return values.take(arm * np.intp(len(arm)) + np.arange(len(arm)))
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """Columns of which each row uses one, as those of a factor with many levels."""
+
+    codes: Array
+    values: Array
+    width: int
+
+
+Part: TypeAlias = Array | Sparse
+
+
+@dataclass(frozen=True)
+class Column:
+    """What a design column is. It is stored less `centre`, to keep its precision."""
+
+    name: str
+    term: str
+    centre: float = 0.0
+
+
+@dataclass(frozen=True)
+class Design:
+    """A matrix held as parts that other designs can share. Column 0 is the intercept.
+
+    `varying` holds the columns that involve the treatment, as observed, and
+    `arms[a]` the same columns with every row set to arm `a`.
+    """
+
+    columns: tuple[Column, ...]
+    shared: tuple[Part, ...]
+    varying: tuple[Part, ...] = ()
+    arms: tuple[tuple[Part, ...], ...] = ()
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.shared + self.varying
+
+    @property
+    def n_rows(self) -> int:
+        first = self.shared[0]
+        return len(first.codes) if isinstance(first, Sparse) else first.shape[1]
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    @property
+    def centres(self) -> Array:
+        return np.array([column.centre for column in self.columns])
+
+    def leads(self, other: Design) -> bool:
+        """Whether these columns are the very ones that the other design starts with."""
+        return list(map(id, self.parts)) == list(map(id, other.parts[: len(self.parts)]))
+
+    def take(self, rows: Rows) -> Design:
+        def taken(parts: Sequence[Part]) -> tuple[Part, ...]:
+            return tuple([_take(part, rows) for part in parts])
+
+        arms = tuple([taken(parts) for parts in self.arms])
+        return Design(self.columns, taken(self.shared), taken(self.varying), arms)
+
+    def blocks(self) -> Iterator[tuple[slice, Design]]:
+        """Yield slices of rows that fit the cache, each with its part of the design."""
+        sparse = sum(part.width for part in self.parts if isinstance(part, Sparse))
+        dense = self.width - sparse
+        # Each block adds to a Gram matrix, which must not cost more than its rows do.
+        size = max(1024, min(2**17 // dense, 2 * BLOCK_ROWS), min(sparse**2, 2**21 // dense))
+        return ((rows, self.take(rows)) for rows in blocks(self.n_rows, size))
+
+    def in_arm(self, arm: int) -> Design:
+        """The design with every row set to one arm."""
+        return Design(self.columns, self.shared, self.arms[arm] if self.arms else ())
+
+    def without_arms(self) -> Design:
+        """Only the columns that do not involve the treatment."""
+        return Design(self.columns[: _spans(self.shared)[-1].stop], self.shared)
+
+    def matrix(self) -> Array:
+        """All columns as one dense array, still less their centres."""
+        return np.concatenate([_dense(part) for part in self.parts])
+
+    def dot(self, coefficients: Array) -> Array:
+        """Map coefficients (..., columns) to linear predictors (..., rows)."""
+        return _dot(self.parts, coefficients)
+
+    def dot_arms(self, coefficients: Array) -> Array:
+        """The linear predictor of one vector of coefficients in each arm."""
+        split = _spans(self.shared)[-1].stop
+        common = _dot(self.shared, coefficients[:split])
+        return np.stack([common + _dot(parts, coefficients[split:]) for parts in self.arms])
+
+    def tdot(self, values: Array) -> Array:
+        """Map row values (..., rows) to their sums against each column (..., columns)."""
+        return np.concatenate([_tdot(part, values) for part in self.parts], axis=-1)
+
+    def tdot_arms(self, values: Array) -> Array:
+        """As `tdot` for values (..., arms, rows), each arm against its own design."""
+        sums = [_tdot(part, values) for part in self.shared]
+        for versions in zip(*self.arms, strict=True):
+            by_arm = [_tdot(part, values[..., arm, :]) for arm, part in enumerate(versions)]
+            sums.append(np.stack(by_arm, axis=-2))
+        return np.concatenate(sums, axis=-1)
+
+    def gram(self, weights: Array) -> Array:
+        """X W X' for a diagonal W."""
+        gram = np.empty((self.width, self.width))
+        for (left, i), (right, j) in self._pairs():
+            gram[i, j] = _cross(left, right, weights)
+            if i != j:
+                gram[j, i] = gram[i, j].T
+        return gram
+
+    def quadratic(self, symmetric: Array) -> Array:
+        """x' S x for each row x."""
+        total = np.zeros(self.n_rows)
+        for (left, i), (right, j) in self._pairs():
+            total += _bilinear(left, symmetric[i, j] * (1 if i == j else 2), right)
+        return total
+
+    def with_combinations(self, combinations: Array, columns: Sequence[Column]) -> Design:
+        """Append columns that are linear combinations of the present ones."""
+        arms = tuple(
+            (*parts, self.in_arm(arm).dot(combinations)) for arm, parts in enumerate(self.arms)
+        )
+        named, new = (*self.columns, *columns), self.dot(combinations)
+        if arms:
+            return Design(named, self.shared, (*self.varying, new), arms)
+        return Design(named, (*self.shared, new))
+
+    def compact(self) -> tuple[Design, Array]:
+        """Drop the sparse columns that no row uses. Also give the indices of those kept."""
+        n_shared = len(self.shared)
+        slots = [[part] for part in self.shared]
+        slots += [list(versions) for versions in zip(self.varying, *self.arms, strict=True)]
+        kept = []
+        for slot, span in zip(slots, _spans(self.parts), strict=True):
+            used = np.arange(span.stop - span.start)
+            if sparse := [part for part in slot if isinstance(part, Sparse)]:
+                used = np.unique([part.codes for part in sparse])
+                slot[:] = [Sparse(used.searchsorted(p.codes), p.values, len(used)) for p in sparse]
+            kept.append(span.start + used)
+        indices = np.concatenate(kept)
+        varying, *arms = (
+            tuple(slot[version] for slot in slots[n_shared:])
+            for version in range(1 + len(self.arms))
+        )
+        columns = tuple(self.columns[index] for index in indices)
+        shared = tuple(slot[0] for slot in slots[:n_shared])
+        return Design(columns, shared, varying, tuple(arms)), indices
+
+    def _pairs(self) -> Iterator[tuple[tuple[Part, slice], tuple[Part, slice]]]:
+        return combinations_with_replacement(zip(self.parts, _spans(self.parts), strict=True), 2)
+
+
+def _spans(parts: Sequence[Part]) -> list[slice]:
+    widths = (part.width if isinstance(part, Sparse) else len(part) for part in parts)
+    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+
+
+def _take(part: Part, rows: Rows) -> Part:
+    if isinstance(part, Sparse):
+        return replace(part, codes=part.codes[rows], values=part.values[rows])
+    return part[:, rows] if isinstance(rows, slice) else part.take(rows, axis=1)
+
+
+def _dense(part: Part) -> Array:
+    if not isinstance(part, Sparse):
+        return part
+    dense = np.zeros((part.width, len(part.codes)))
+    dense[part.codes, np.arange(len(part.codes))] = part.values
+    return dense
+
+
+def _dot(parts: Sequence[Part], coefficients: Array) -> Array:
+    total: Any = 0.0
+    for part, span in zip(parts, _spans(parts), strict=True):
+        own = coefficients[..., span]
+        if isinstance(part, Sparse):
+            total += own.take(part.codes, axis=-1) * part.values
+        else:
+            total += own * part[0] if len(part) == 1 else own @ part
+    return np.asarray(total)
+
+
+def _tdot(part: Part, values: Array) -> Array:
+    flat = values.reshape(-1, values.shape[-1])
+    if isinstance(part, Sparse):
+        sums = np.array([np.bincount(part.codes, row * part.values, part.width) for row in flat])
+    else:
+        sums = flat @ part.T
+    return sums.reshape(*values.shape[:-1], -1)
+
+
+def _cross(left: Part, right: Part, weights: Array) -> Array:
+    if isinstance(left, Sparse) and isinstance(right, Sparse):
+        cells = left.codes * np.intp(right.width) + right.codes
+        sums = np.bincount(cells, left.values * right.values * weights, left.width * right.width)
+        return sums.reshape(left.width, right.width)
+    if isinstance(right, Sparse):
+        return _tdot(replace(right, values=right.values * weights), _dense(left))
+    if isinstance(left, Sparse):
+        return _cross(right, left, weights).T
+    return _tdot(left, right * weights).T
+
+
+def _bilinear(left: Part, middle: Array, right: Part) -> Array:
+    form: Array
+    if isinstance(left, Sparse) and isinstance(right, Sparse):
+        form = middle[left.codes, right.codes] * left.values * right.values
+    elif isinstance(right, Sparse):
+        form = _bilinear(right, middle.T, left)
+    else:
+        form = np.einsum("ij,ij->j", _dot([left], middle.T), right)
+    return form

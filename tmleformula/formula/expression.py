@@ -1,0 +1,268 @@
+"""One factor of a formula: a column, or Python code whose names have been resolved."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import difflib
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+
+from tmleformula.design import MAX_COLUMNS
+from tmleformula.errors import FormulaError, listed, shortened
+
+FUNCTIONS: dict[str, Any] = {
+    **TRANSFORMS,
+    "exp10": lambda x: 10.0**x,  # formulaic 1.2 computes x**10.
+    "sqrt": np.sqrt,
+    "log1p": np.log1p,
+    "pd": pd,
+}
+_RESERVED = ("C", "I", "Q")
+_BASES = ("bs", "cc", "cr", "cs", "poly")
+STRING = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
+_NOT_PYTHON = re.compile(rf"{STRING}|`(?P<name>[^`]*)`|(?P<caret>\^)")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names that a formula can use: the table's columns, then the caller's."""
+
+    columns: Collection[str]
+    caller: Mapping[str, Any]
+
+    def function(self, name: str) -> Any:
+        """What a name means when it is called or has an attribute taken, or None."""
+        own = self.caller.get(name)
+        if name not in _RESERVED and callable(own):
+            return own
+        return FUNCTIONS.get(name, getattr(builtins, name, None) if own is None else own)
+
+    def require(self, name: str) -> str:
+        """Return the name of a column, or explain that there is none such."""
+        if name not in self.columns:
+            raise FormulaError(f"There is no column {shortened(name)!r}. {self._advice(name)}")
+        return name
+
+    def _advice(self, name: str) -> str:
+        def folded(text: str) -> str:
+            return unicodedata.normalize("NFKC", text).strip().casefold()
+
+        columns = list(self.columns)
+        unsplit = any(re.search(r"[;\t]", column) for column in columns[:1])
+        if unsplit or (len(columns) == 1 and name in columns[0]):
+            return (
+                f"The table has the column {shortened(columns[0])!r}, so the file was probably "
+                "read with the wrong separator: pass sep= to pd.read_csv."
+            )
+        known = {folded(column): column for column in columns}
+        nearest = difflib.get_close_matches(folded(name), known, n=1)
+        advice = f"The columns are {listed(map(repr, columns), 12)}."
+        if nearest:
+            advice = f"Did you mean {known[nearest[0]]!r}?"
+        unnamed = sum(bool(re.fullmatch(r"Unnamed: \d+|[-\d.]+", column)) for column in columns)
+        if len(columns) == 1 or (unnamed and (not nearest or 2 * unnamed >= len(columns))):
+            advice += (
+                " The file was probably read with the wrong header row or separator: "
+                "pass header=, skiprows= or sep= to pd.read_csv."
+            )
+        elif name in self.caller:
+            advice += " To use a variable of your own, add it to the table as a column."
+        return advice
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Python code in which every column is written Q('name'), and the user's name for it."""
+
+    code: str
+    label: str = field(compare=False)
+    column: str | None = field(default=None, compare=False)  # Set if it is just a column.
+
+    @staticmethod
+    def of_column(name: str) -> Expression:
+        return Expression(f"Q({name!r})", name, name)
+
+    @staticmethod
+    def of_tree(tree: ast.expr, label: str) -> Expression:
+        return Expression(ast.unparse(tree), label, column_of(tree))
+
+    def tree(self) -> ast.expr:
+        return ast.parse(self.code, mode="eval").body
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        if self.column is not None:
+            return (self.column,)
+        names = (column_of(node) for node in ast.walk(self.tree()))
+        return tuple(dict.fromkeys(name for name in names if name is not None))
+
+    @property
+    def is_categorical(self) -> bool:
+        return self.column is None and called(self.tree()) == "C"
+
+    def core(self) -> Expression:
+        """The expression inside any I() and C()."""
+        if self.column is not None:
+            return self
+        tree = self.tree()
+        while isinstance(tree, ast.Call) and called(tree) in ("I", "C") and tree.args:
+            tree = tree.args[0]
+        return Expression.of_tree(tree, self.label)
+
+    def substituted(self, old: Expression, new: Expression) -> Expression:
+        """Write `new` wherever `old` occurs."""
+        if old.code not in self.code:
+            return self
+
+        class Substitute(ast.NodeTransformer):
+            def visit(self, node: ast.AST) -> ast.AST:
+                found = isinstance(node, ast.expr) and ast.unparse(node) == old.code
+                return new.tree() if found else self.generic_visit(node)
+
+        tree = Substitute().visit(self.tree())
+        assert isinstance(tree, ast.expr)
+        return Expression.of_tree(tree, self.label)
+
+    def unmarked_columns(self) -> set[str]:
+        """The columns that are used with nothing to say that they may be labels."""
+        if self.column is not None:
+            return {self.column}
+        return {
+            name
+            for parent in ast.walk(self.tree())
+            if not _takes_labels(parent)
+            for child in ast.iter_child_nodes(parent)
+            if (name := column_of(child)) is not None
+        }
+
+    def comparisons(self) -> Iterator[tuple[str, object]]:
+        """Each column that is tested for equality with a literal, and that literal."""
+        for node in ast.walk(self.tree()) if self.column is None else ():
+            if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq):
+                name, other = column_of(node.left), node.comparators[0]
+                if name is not None and isinstance(other, ast.Constant):
+                    yield name, other.value
+
+
+def called(node: ast.AST) -> str | None:
+    """The plain name of the function that a node calls."""
+    is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+    return node.func.id if is_call else None  # type: ignore[attr-defined]
+
+
+def column_of(node: ast.AST) -> str | None:
+    """The column that a node Q('name') stands for."""
+    if isinstance(node, ast.Call) and called(node) == "Q" and len(node.args) == 1:
+        name = node.args[0]
+        if isinstance(name, ast.Constant) and isinstance(name.value, str):
+            return name.value
+    return None
+
+
+def _takes_labels(node: ast.AST) -> bool:
+    if isinstance(node, ast.Compare):
+        constants = (child for child in node.comparators if isinstance(child, ast.Constant))
+        return any(isinstance(constant.value, str) for constant in constants)
+    if isinstance(node, ast.Call):
+        name = ast.unparse(node.func).partition(".")[0]
+        return name in ("C", "pd", "hashed") or name not in FUNCTIONS
+    return isinstance(node, ast.Attribute)
+
+
+def read_python(text: str, scope: Scope) -> Expression:
+    """Read a call or a braced expression, with back-ticked names and R's ^ for a power."""
+
+    def as_python(match: re.Match[str]) -> str:
+        if match["name"] is not None:
+            return f"Q({match['name']!r})"
+        return "**" if match["caret"] else match[0]
+
+    try:
+        tree = ast.parse(_NOT_PYTHON.sub(as_python, text).strip(), mode="eval").body
+    except (SyntaxError, ValueError, MemoryError) as error:
+        reason = getattr(error, "msg", error)
+        raise FormulaError(f"The term {shortened(text)} is not valid Python: {reason}.") from None
+    # OLS names a term with Python's spacing, but with the user's own quotes.
+    label = text if "`" in text else ast.unparse(tree)
+    label = label if "'" in text else label.replace("'", '"')
+    expression = Expression.of_tree(_Resolver(scope, tree).visit(tree), label)
+    if not expression.columns:
+        raise FormulaError(f"The term {shortened(label)} uses no column of the table.")
+    return expression
+
+
+class _Resolver(ast.NodeTransformer):
+    """Decides for each name whether it is a column, so that C(C) and log(log) work."""
+
+    def __init__(self, scope: Scope, tree: ast.expr) -> None:
+        self.scope = scope
+        self.bound = {
+            node.arg if isinstance(node, ast.arg) else node.id
+            for node in ast.walk(tree)
+            if isinstance(node, ast.arg)
+            or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+        }
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        if node.id in self.bound:
+            return node
+        if (name := self._column(node.id)) is not None:
+            return Expression.of_column(name).tree()
+        if node.id not in self.scope.caller and self.scope.function(node.id) is None:
+            self.scope.require(node.id)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if (dotted := ast.unparse(node)) in self.scope.columns:
+            return Expression.of_column(dotted).tree()
+        base = node.value
+        is_module = isinstance(base, ast.Name) and base.id in ("np", "pd", "contr")
+        return node if is_module else self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        name = called(node)
+        if name is None or name in self.bound:
+            return self.generic_visit(node)
+        if name == "Q":
+            if (column := column_of(node)) is None:
+                raise FormulaError("Q() takes one column name, in quotes.")
+            self.scope.require(column)
+            return node
+        if not callable(self.scope.function(name)):
+            if name != "factor":
+                raise FormulaError(
+                    f"The formula calls {name}(), which is not a known function. "
+                    "Write np.name() for one of numpy's, or define it before the call."
+                )
+            node.func = ast.Name("C", ast.Load())
+        if name in _BASES:
+            self._check_size(node)
+        node.args = [self.visit(argument) for argument in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node
+
+    def _column(self, name: str) -> str | None:
+        if name in self.scope.columns:
+            return name
+        # Python's parser normalises identifiers: it turns the micro sign into a Greek mu.
+        unusual = (column for column in self.scope.columns if not column.isascii())
+        return next((c for c in unusual if unicodedata.normalize("NFKC", c) == name), None)
+
+    def _check_size(self, node: ast.Call) -> None:
+        named = [keyword.value for keyword in node.keywords if keyword.arg in ("df", "degree")]
+        for argument in [*node.args[1:2], *named]:
+            size = getattr(argument, "value", self.scope.caller.get(ast.unparse(argument)))
+            if isinstance(size, int | float) and size > MAX_COLUMNS:
+                raise FormulaError(
+                    f"The term {shortened(ast.unparse(node))} asks for more than the limit "
+                    f"of {MAX_COLUMNS:,} design columns."
+                )

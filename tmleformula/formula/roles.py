@@ -1,0 +1,203 @@
+"""Which expression is the outcome, the treatment and the instrument, and each model's terms."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from tmleformula.errors import FormulaError, shortened
+from tmleformula.formula.expression import Expression, Scope
+from tmleformula.formula.terms import (
+    MAX_DEPTH,
+    Node,
+    Term,
+    expand,
+    label,
+    operands,
+    ordered,
+    read_factor,
+    syntax_tree,
+)
+
+# In the outcome model's terms this column stands for the variable that defines the arms,
+# so that a counterfactual design is the same terms on a table with this column changed.
+ARM = "\0arm"
+
+_SHAPE = (
+    "A formula has the shape 'outcome ~ treatment | covariates', such as 'y ~ a | x1 + x2', "
+    "or 'y ~ [a ~ z] | x1 + x2' with an instrument z."
+)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """A parsed call. `outcome_model` and `treatment_model` are None unless the user gave them."""
+
+    outcome: Expression
+    treatment: Expression
+    instrument: Expression | None
+    covariates: tuple[Term, ...]
+    outcome_model: tuple[Term, ...] | None
+    treatment_model: tuple[Term, ...] | None
+    group: Expression | None = None
+
+    @property
+    def exposure(self) -> Expression:
+        """The variable that defines the arms: the instrument if there is one."""
+        return self.instrument or self.treatment
+
+    @property
+    def arm_terms(self) -> tuple[Term, ...]:
+        """The default outcome model: treatment + covariates, and treatment by group."""
+        arm = _with_arm(self.exposure, self.exposure)
+        by_group = [] if self.group is None else [(arm, self.group)]
+        return ordered([(arm,), *self.covariates, *by_group])
+
+    @property
+    def outcome_terms(self) -> tuple[Term, ...]:
+        return self.arm_terms if self.outcome_model is None else self.outcome_model
+
+    @property
+    def treatment_terms(self) -> tuple[Term, ...]:
+        return self.covariates if self.treatment_model is None else self.treatment_model
+
+    def terms(self) -> Iterator[tuple[str, Term]]:
+        """Each term that the user wrote, and where."""
+        yield from (("the covariates", term) for term in self.covariates)
+        yield from (("outcome_model", term) for term in self.outcome_model or ())
+        yield from (("treatment_model", term) for term in self.treatment_model or ())
+
+    def factors(self) -> list[Expression]:
+        """The distinct factors of all terms."""
+        return list(dict.fromkeys(factor for _, term in self.terms() for factor in term))
+
+    def grouped(self, column: str, *, is_categorical: bool) -> Roles:
+        """Let a column of groups join the covariates, once, as a categorical term."""
+        bare = Expression.of_column(column)
+        group = Expression(f"C({bare.code})", f"C({column})")
+        if is_categorical and (group,) not in self.covariates:
+            group = bare
+        others = (term for term in self.covariates if term != (bare,))
+        return replace(self, covariates=ordered([*others, (group,)]), group=group)
+
+
+def parse(
+    formula: str,
+    outcome_model: str | None,
+    treatment_model: str | None,
+    scope: Scope,
+    reserved: Collection[str],
+) -> Roles:
+    """Read a call's formulas. `reserved` are the columns that have a role outside them."""
+    try:
+        outcome, treatment, instrument, covariates = _split(formula, scope)
+        taken = {*reserved, *outcome.columns, *treatment.columns}
+        taken.update(instrument.columns if instrument else ())
+        dot = [name for name in scope.columns if name not in taken]
+
+        def model(text: str | None, option: str) -> tuple[Term, ...] | None:
+            expected = f"{option} takes a right-hand side alone, such as 'x1 + x2'."
+            if text is None:
+                return None
+            tree = syntax_tree(text, expected)
+            if operands(tree, "~") or operands(tree, "|"):
+                raise FormulaError(f"{expected} It cannot hold '~' or '|'.")
+            return expand(tree, scope, dot)
+
+        outcome_terms = model(outcome_model, "outcome_model")
+        if outcome_terms is not None:
+            exposure = instrument or treatment
+            outcome_terms = ordered(
+                tuple(_with_arm(factor, exposure) for factor in term) for term in outcome_terms
+            )
+        roles = Roles(
+            outcome,
+            treatment,
+            instrument,
+            () if covariates is None else expand(covariates, scope, dot),
+            outcome_terms,
+            model(treatment_model, "treatment_model"),
+        )
+    except RecursionError:
+        raise FormulaError(
+            f"The formula is nested deeper than the limit of {MAX_DEPTH} levels."
+        ) from None
+    _check_unnamed(roles, f"{formula} {outcome_model} {treatment_model}")
+    return roles
+
+
+def _split(
+    formula: str, scope: Scope
+) -> tuple[Expression, Expression, Expression | None, Node | None]:
+    def refuse(reason: str) -> FormulaError:
+        return FormulaError(f"Cannot read {shortened(formula)!r}. {reason} {_SHAPE}")
+
+    def single(node: Node, reason: str) -> Expression:
+        if (factor := read_factor(node, scope)) is None:
+            raise refuse(reason)
+        return factor
+
+    sides = operands(syntax_tree(formula, _SHAPE), "~")
+    if len(sides) != 2:
+        raise refuse("It needs an outcome, then '~'.")
+    if operands(sides[1], "~") and "[" not in formula:
+        raise refuse("It has more than one '~'.")
+    first, *rest = operands(sides[1], "|") or [sides[1]]
+    if any(operands(part, "|") for part in (first, *rest)):
+        raise refuse("It has more than one '|'. A fixed effect is a covariate: C(state).")
+    outcome = single(
+        sides[0], "The outcome must be one term: write arithmetic inside I(), as in I(post - pre)."
+    )
+    stages = operands(first, "~") or [first]
+    treatment = single(
+        stages[0],
+        "The treatment must be one term: put the covariates after the bar, and write "
+        "arithmetic inside I(), as in I(dose > 0).",
+    )
+    instruments = [single(node, "There can be only one instrument.") for node in stages[1:]]
+    return outcome, treatment, next(iter(instruments), None), next(iter(rest), None)
+
+
+def _with_arm(factor: Expression, exposure: Expression) -> Expression:
+    return factor.substituted(exposure.core(), Expression.of_column(ARM))
+
+
+def _check_unnamed(roles: Roles, written: str) -> None:
+    for factor in roles.factors():
+        if re.fullmatch(r"Unnamed: \d+", factor.label) and factor.label not in written:
+            raise FormulaError(
+                f"'.' would take in the column {factor.label!r}, which is probably a saved index "
+                "or an empty column. Drop it, or pass index_col= to pd.read_csv."
+            )
+
+
+def check_separate(roles: Roles) -> None:
+    """Refuse a variable that has two roles.
+
+    A role is taken in only when all its columns are, so I(post - pre) may adjust for pre.
+    """
+    named = {"outcome": roles.outcome, "treatment": roles.treatment}
+    if roles.instrument is not None:
+        named["instrument"] = roles.instrument
+    for role, expression in named.items():
+        needed = set(expression.columns)
+        for other_role, other in named.items():
+            if other_role != role and needed == set(other.columns):
+                raise FormulaError(
+                    f"The {role} {expression.label} and the {other_role} {other.label} "
+                    "are made of the same columns."
+                )
+        if roles.group is not None and needed == set(roles.group.columns):
+            raise FormulaError(f"by= cannot be the {role}, {expression.label}.")
+        seen: set[str] = set()
+        for place, term in roles.terms():
+            seen.update(column for factor in term for column in factor.columns)
+            if needed <= seen:
+                advice = "Remove that term."
+                if place == "outcome_model" and expression is roles.exposure:
+                    advice = f"Write the {role} there exactly as in the formula."
+                raise FormulaError(
+                    f"The term {label(term)} in {place} uses the {role}, "
+                    f"{expression.label}. {advice}"
+                )
