@@ -1,0 +1,104 @@
+"""Text that could be read in two ways: as numbers, as an ID, or as one label or two."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmleformula.design import MAX_COLUMNS
+from tmleformula.errors import DataError, listed
+from tmleformula.formula.evaluate import Table, categories
+from tmleformula.formula.expression import Expression
+
+_UNIT = r"(?:[$€£¥₹%]|USD|EUR|GBP|CHF|R\$|kr\.?)?"
+_NUMBER = re.compile(
+    rf"[='\"(]*[-+\u2212]?{_UNIT}\s?[-+\u2212]?[.,]?\d[\d.,'\u2019_\s]*(?:[eE][-+]?\d+)?"
+    rf"\s?{_UNIT}[-)\"]?"
+)
+_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?")
+
+
+def check_covariate_ids(table: Table, factors: Iterable[Expression]) -> None:
+    """Refuse a covariate of labels that nearly all differ, before any work is spent on them."""
+    for factor in factors:
+        name = factor.core().column
+        values = table.columns.get(name or "")
+        if not isinstance(values, pd.Categorical):
+            continue
+        count = np.count_nonzero(np.bincount(values.codes))
+        if count > min(MAX_COLUMNS, max(0.75 * table.n_rows, 20)):
+            if factor.column is not None and not values.ordered:
+                check_not_numbers(values[:1000], factor.column)
+            raise DataError(
+                f"The term {factor.label} has {count:,} different labels in {table.n_rows:,} "
+                f"rows, such as {listed(map(repr, values[:3]))}, so it looks like an ID. Each "
+                f"label takes a design column, and the limit is {MAX_COLUMNS:,} or the number "
+                "of rows. Leave it out, or pass it as cluster=."
+            )
+
+
+def check_text(table: Table, expressions: Iterable[Expression], also: str | None = None) -> None:
+    """Refuse ambiguous plain text in expressions' columns. A Categorical is taken as declared."""
+    used, unmarked = {also}, set[str]()
+    for expression in expressions:
+        used.update(expression.columns)
+        unmarked |= expression.unmarked_columns()
+        for name, literal in expression.comparisons():
+            if name in table.columns:
+                _check_comparison(table.columns[name], name, literal, expression.label)
+    for name, values in table.columns.items():
+        if name in used and isinstance(values, pd.Categorical) and not values.ordered:
+            if name in unmarked:
+                check_not_numbers(values, name)
+            check_case(values, name)
+
+
+def check_not_numbers(values: pd.Categorical[Any], name: str) -> None:
+    found = categories(values)
+    labels, counts = found.levels.tolist(), np.bincount(found.codes)
+    for pattern, kind, fix in (
+        (_DATE, "dates", "pd.to_datetime"),
+        (_NUMBER, "numbers", "pd.to_numeric, or decimal=, thousands= or na_values= in pd.read_csv"),
+    ):
+        matches = np.array([bool(pattern.fullmatch(label)) for label in labels])
+        if matches.mean() > 0.5 or counts[matches].sum() > counts.sum() / 2:
+            alike, stray = found.levels[matches], found.levels[~matches]
+            others = f", along with {listed(map(repr, stray), 4)}" if len(stray) else ""
+            raise DataError(
+                f"The column {name!r} is text, but mostly {kind}: {listed(map(repr, alike), 4)}"
+                f"{others}. Convert it ({fix}), or write C({name}) if they are categories."
+            )
+
+
+def check_case(values: pd.Categorical[Any], name: str) -> None:
+    seen: dict[str, str] = {}
+    for label in categories(values).levels.tolist():
+        if (other := seen.setdefault(" ".join(label.casefold().split()), label)) != label:
+            raise DataError(
+                f"The column {name!r} has the labels {other!r} and {label!r}, which differ only "
+                "by case or spacing. If they are the same, unify them, as with .str.lower(). "
+                'If not, declare them with .astype("category").'
+            )
+
+
+def _check_comparison(values: Any, name: str, literal: object, term: str) -> None:
+    """Refuse a test that is false everywhere only because of a label's spelling or type."""
+    if isinstance(values, pd.Categorical):
+        labels = values.categories.tolist()
+        folded = str(literal).strip().casefold()
+        near = [label for label in labels if str(label).casefold() == folded]
+        mistyped = not isinstance(literal, str) and all(isinstance(x, str) for x in labels)
+        if literal in labels or not (near or mistyped):
+            return
+        if not values.ordered and mistyped:
+            check_not_numbers(values, name)
+        holds = f"the labels {listed(map(repr, near or labels))}"
+    elif isinstance(literal, str) and values.dtype.kind in "biuf":
+        holds = "numbers or booleans"
+    else:
+        return
+    raise DataError(f"The term {term} compares {name} with {literal!r}, but it holds {holds}.")
