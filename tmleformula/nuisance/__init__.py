@@ -1,0 +1,1 @@
+"""The outcome regression, the propensity and the chance of being observed, as predictions."""

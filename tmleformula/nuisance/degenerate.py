@@ -1,0 +1,67 @@
+"""Fits so good that nothing can be learned from them."""
+
+import numpy as np
+
+from tmleformula.design import Array, blocks, own_arm
+from tmleformula.errors import DataError, listed
+from tmleformula.nuisance.basis import Basis
+from tmleformula.nuisance.glm import Task, fit_glm
+from tmleformula.sample.record import Labels
+
+# Out of fold, a learner misplaces a few rows near the boundary even under separation.
+_MISPLACED_OUT_OF_FOLD = 0.02
+
+
+def check_identified(task: Task, basis: Basis, labels: Labels) -> None:
+    if basis.unidentified_rows == task.design.n_rows:
+        names = (task.design.columns[index].name for index in basis.aliased)
+        raise DataError(
+            f"The other terms of the {task.name} model determine {listed(names)}, so the effect "
+            f"of {labels.exposure.name} cannot be told from theirs. Remove the terms that do."
+        )
+
+
+def check_not_perfect(
+    task: Task, basis: Basis, predictions: Array, labels: Labels, *, out_of_fold: bool
+) -> None:
+    """Refuse covariates that determine the treatment or reproduce the outcome."""
+    allowed = _MISPLACED_OUT_OF_FOLD if out_of_fold else 0.0
+    if task.name == "treatment":
+        for arm, probability in enumerate(predictions):
+            if _separates(probability, task.arm == arm, allowed):
+                raise DataError(
+                    f"The covariates determine who has {labels.arm(1 if task.n_arms == 2 else arm)}"
+                    f" (complete separation), mostly through {_main_terms(task, basis)}. No "
+                    "comparable rows lie in another arm. Remove those terms if they are "
+                    "consequences of the treatment. If they assign it, this design cannot "
+                    "identify its effect."
+                )
+    elif task.name == "outcome" and _reproduces(task, predictions, allowed):
+        raise DataError(
+            f"The outcome model reproduces {labels.outcome} exactly, mostly through "
+            f"{_main_terms(task, basis)}, so no uncertainty can be estimated. Remove any "
+            "covariate that is computed from the outcome."
+        )
+
+
+def _separates(probability: Array, is_event: Array, allowed: float) -> bool:
+    events = np.count_nonzero(is_event)
+    misplaced = np.count_nonzero((probability > 0.5) != is_event)
+    return bool(misplaced <= allowed * min(events, len(is_event) - events))
+
+
+def _reproduces(task: Task, predictions: Array, allowed: float) -> bool:
+    if task.is_class:
+        fitted = task.weights > 0
+        own = own_arm(predictions, task.arm)
+        return _separates(own[fitted], task.response[fitted] == 1, allowed)
+    tolerance = 1e-6 * np.ptp(task.response)
+    for rows in blocks(len(task.arm)):
+        errors = task.response[rows] - own_arm(predictions[:, rows], task.arm[rows])
+        if (np.abs(errors[task.weights[rows] > 0]) > tolerance).any():
+            return False
+    return True
+
+
+def _main_terms(task: Task, basis: Basis) -> str:
+    return listed(fit_glm(task, basis).main_terms(), 4)

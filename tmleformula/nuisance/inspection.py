@@ -1,0 +1,65 @@
+"""A fitted GLM again as a statsmodels result, for users to inspect."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+
+from tmleformula.design import Array
+from tmleformula.nuisance.families import FromStatsmodels, Multinomial
+from tmleformula.nuisance.glm import GLM
+from tmleformula.sample.record import Sample
+
+
+class WeightedMNLogit(sm.MNLogit):  # type: ignore[misc]
+    """statsmodels' multinomial logit with sampling weights, which it does not take itself."""
+
+    row_weights: Array
+
+    def loglike(self, params: Array) -> float:
+        return float(self.loglikeobs(params).sum(axis=1) @ self.row_weights)
+
+    def score_obs(self, params: Array) -> Array:
+        return np.asarray(super().score_obs(params) * self.row_weights[:, None])
+
+    def score(self, params: Array) -> Array:
+        return np.asarray(self.score_obs(params).sum(axis=0))
+
+    def hessian(self, params: Array) -> Array:
+        mean = self.cdf(self.exog @ params.reshape(self.K, -1, order="F"))[:, 1:].T
+        blocks = Multinomial(self.J - 1).score(self.endog, mean)[1] * self.row_weights
+        return -np.block([[(self.exog.T * w) @ self.exog for w in row] for row in blocks])
+
+
+def as_statsmodels(glm: GLM, sample: Sample, index: pd.Index[Any]) -> Any:
+    """Refit on the uncentred columns, in the formula's order, without the aliased ones."""
+    task, labels = glm.task, sample.labels
+    is_outcome = task.name == "outcome"
+    terms = ["", *(labels.outcome_terms if is_outcome else labels.treatment_terms)]
+    position = {term: place for place, term in enumerate(terms)}
+    columns = [j for j in range(task.design.width) if j not in glm.basis.aliased]
+    columns.sort(key=lambda j: position[task.design.columns[j].term])
+    rows = np.flatnonzero(task.weights)
+    matrix = (task.design.take(rows).matrix().T + task.design.centres)[:, columns]
+    exog = pd.DataFrame(matrix, index[rows], [task.design.columns[j].name for j in columns])
+    name = labels.outcome if is_outcome else labels.exposure.name
+    endog, weights = pd.Series(task.response[rows], index[rows], name=name), task.weights[rows]
+    options: dict[str, Any] = {"cov_type": "nonrobust" if labels.weights is None else "HC0"}
+    if sample.clusters is not None:
+        options = {"cov_type": "cluster", "cov_kwds": {"groups": sample.clusters[rows]}}
+    with warnings.catch_warnings(action="ignore"):
+        if isinstance(task.family, Multinomial):
+            model = (sm.MNLogit if labels.weights is None else WeightedMNLogit)(endog, exog)
+            model.row_weights = weights
+            model._ynames_map = dict(enumerate(labels.exposure.levels))
+            return model.fit(disp=False, maxiter=100, **options)
+        if isinstance(task.family, FromStatsmodels):
+            family = task.family.family
+        else:
+            family = getattr(sm.families, type(task.family).__name__)()
+        model = sm.GLM(endog, exog, family, var_weights=np.array(weights))
+        return model.fit(wls_method="qr", **options)

@@ -1,0 +1,192 @@
+"""What `learner=` asks for, and each learner's predictions for rows that it did not see."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tmleformula.design import Array, Design
+from tmleformula.errors import TMLEError, listed, missing_extra
+from tmleformula.nuisance.basis import find_basis
+from tmleformula.nuisance.glm import Task, fit_glm
+from tmleformula.nuisance.library import LIBRARY, Predictor, Training, fitted
+
+NUISANCES = ("outcome", "treatment", "missing")
+
+
+@dataclass(frozen=True)
+class Learner:
+    """The GLM, a member of the library, or, with `estimator`, one of the user's."""
+
+    name: str
+    estimator: Any = None
+
+
+GLM_ONLY = (Learner("glm"),)
+
+
+def read_learners(learner: Any) -> dict[str, tuple[Learner, ...]]:
+    """The learners to stack for each nuisance."""
+    given = dict.fromkeys(NUISANCES, learner) if isinstance(learner, str) else learner
+    if not isinstance(given, Mapping) or not set(given) <= set(NUISANCES):
+        raise TMLEError(
+            f"learner must be 'glm', 'super', or a dict with any of the keys "
+            f"{listed(map(repr, NUISANCES))}, such as {{'outcome': RandomForestRegressor()}}."
+        )
+    return {nuisance: _stack(given.get(nuisance, "glm")) for nuisance in NUISANCES}
+
+
+def _stack(given: Any) -> tuple[Learner, ...]:
+    learners: dict[str, Learner] = {}
+    for item in given if isinstance(given, list | tuple) and given else [given]:
+        word = item.lower() if isinstance(item, str) else None
+        if word in ("glm", "super"):
+            names = ["glm", *(LIBRARY if word == "super" else ())]
+            learners.update({name: Learner(name) for name in names})
+        elif hasattr(item, "fit") and hasattr(item, "get_params") and not isinstance(item, type):
+            name = type(_last_step(item)[1]).__name__
+            twins = sum(other.partition(" ")[0] == name for other in learners)
+            name += f" {twins + 1}" if twins else ""
+            learners[name] = Learner(name, item)
+        else:
+            raise TMLEError(
+                f"{item!r} is not a learner. Use 'glm', 'super', a scikit-learn estimator such "
+                "as RandomForestRegressor(), or a list of them."
+            )
+    if list(learners) != ["glm"]:
+        try:
+            import sklearn  # noqa: F401
+        except ImportError:
+            raise missing_extra("scikit-learn", "ml") from None
+    return tuple(learners.values())
+
+
+def check_suits(learner: Learner, task: Task, *, is_weighted: bool) -> None:
+    """Refuse a user's estimator of the wrong kind, before any fit is spent."""
+    if learner.estimator is None:
+        return
+    if hasattr(learner.estimator, "predict_proba") != task.is_class or (
+        not task.is_class and _is_classifier(learner.estimator)
+    ):
+        need = "a classifier with predict_proba" if task.is_class else "a regressor"
+        kind = "classes" if task.is_class else "a continuous outcome"
+        raise TMLEError(
+            f"The {task.name} model predicts {kind}, so it needs {need}, "
+            f"and {learner.name} is not one."
+        )
+    if is_weighted and _weight_keyword(learner.estimator) is None:
+        raise TMLEError(
+            f"{learner.name} takes no sample_weight, so it cannot fit the {task.name} model "
+            "of a call with weights=. Choose a learner that does."
+        )
+
+
+def _is_classifier(estimator: Any) -> bool:
+    from sklearn.base import BaseEstimator, is_classifier
+
+    return isinstance(estimator, BaseEstimator) and bool(is_classifier(estimator))
+
+
+def _last_step(estimator: Any) -> tuple[str, Any]:
+    """A pipeline's final estimator, and the prefix of its parameters."""
+    prefix = ""
+    while hasattr(estimator, "steps"):
+        step, estimator = estimator.steps[-1]
+        prefix += f"{step}__"
+    return prefix, estimator
+
+
+def _weight_keyword(estimator: Any) -> str | None:
+    from sklearn.utils.validation import has_fit_parameter
+
+    prefix, last = _last_step(estimator)
+    if has_fit_parameter(last, "sample_weight"):
+        return prefix + "sample_weight"
+    # A search passes its fit parameters on to the estimator that it tunes.
+    inner = _weight_keyword(last.estimator) if hasattr(last, "refit") else None
+    return None if inner is None else prefix + inner
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Turns a design into learners' features: no intercept, mean 0 and variance 1."""
+
+    columns: Array
+    means: Array
+    scales: Array
+
+    @staticmethod
+    def of(design: Design, aliased: tuple[int, ...]) -> Scaling:
+        sums, squares = np.zeros((2, design.width))
+        for _, block in design.blocks():
+            matrix = block.matrix()
+            sums += matrix.sum(axis=1)
+            squares += (matrix**2).sum(axis=1)
+        means = sums / design.n_rows
+        variances = squares / design.n_rows - means**2
+        columns = np.setdiff1d(np.flatnonzero(variances > 0), aliased)
+        return Scaling(columns, means[columns], np.sqrt(variances[columns]))
+
+    def features(self, design: Design) -> Array:
+        return np.asarray((design.matrix()[self.columns].T - self.means) / self.scales)
+
+
+def predict_held_out(
+    learner: Learner, task: Task, scaling: Scaling, held_out: Array, seed: int
+) -> Array:
+    """Fit on the other rows, and predict the held-out ones in every arm."""
+    weights = task.weights * ~held_out
+    if learner.name == "glm":
+        basis = find_basis(task.design, weights)
+        if basis.active.sum() >= np.count_nonzero(weights):
+            raise TMLEError("it has as many columns as training rows")
+        return fit_glm(replace(task, weights=weights), basis).predictions[:, held_out]
+    rows = np.flatnonzero(weights)
+    response = task.response[rows]
+    classes = np.zeros(1)
+    if task.is_class:
+        classes, response = np.unique(response.astype(np.intp), return_inverse=True)
+    features = scaling.features(task.design.take(rows))
+    training = Training(
+        features, response, weights[rows] / weights[rows].mean(), task.is_class, seed
+    )
+    predict = _train(learner, training)
+    design = task.design.take(np.flatnonzero(held_out))
+
+    def in_arm(arm: int) -> Array:
+        predicted = predict(scaling.features(design.in_arm(arm)))
+        if not task.is_class:
+            return np.asarray(predicted, float).reshape(design.n_rows)
+        probabilities = np.zeros((task.n_arms, design.n_rows))
+        probabilities[classes] = predicted.T
+        return probabilities[1] if design.arms else probabilities
+
+    return np.array([in_arm(arm) for arm in range(task.n_arms)]) if design.arms else in_arm(0)
+
+
+def _train(learner: Learner, training: Training) -> Predictor:
+    from sklearn.base import clone
+
+    response, weights = training.response, training.weights
+    if training.features.shape[1] == 0 or np.ptp(response) == 0:
+        if training.is_class:
+            return lambda new: np.tile(np.bincount(response, weights) / len(weights), (len(new), 1))
+        return lambda new: np.full(len(new), np.average(response, weights=weights))
+    if learner.estimator is None:
+        if training.is_class:
+            return LIBRARY[learner.name](training)
+        # Boosting works in single precision, so the library sees a standardised outcome.
+        centre, scale = response.mean(), response.std()
+        predict = LIBRARY[learner.name](replace(training, response=(response - centre) / scale))
+        return lambda new: centre + scale * predict(new)
+    estimator = clone(learner.estimator)
+    unseeded = (
+        name
+        for name, value in estimator.get_params().items()
+        if name.rpartition("__")[2] == "random_state" and value is None
+    )
+    estimator.set_params(**dict.fromkeys(unseeded, training.seed))
+    return fitted(estimator, training.features, training, _weight_keyword(estimator) or "")

@@ -1,0 +1,125 @@
+"""Newton's method for a GLM, on sums over blocks of rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy.linalg import cho_solve
+
+from tmleformula.design import Array, Design
+from tmleformula.errors import EstimationError
+from tmleformula.nuisance.basis import Basis, cholesky
+from tmleformula.nuisance.families import Family, Gaussian
+
+_MAX_STEPS = 200
+_MAX_HALVINGS = 60
+_SUBSAMPLE_STRIDE = 17
+_SUBSAMPLE_FROM = 40_000
+
+# Tolerances for the Newton decrement, relative to the loss at the start.
+_CONVERGED = 1e-16
+_FLAT = 1e-11  # A coefficient that heads for infinity is followed this far.
+_SAFE = 1e-9  # A step this small is taken on trust, as the loss cannot resolve it.
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """What is to be maximised, over the coefficients of the `active` columns."""
+
+    design: Design
+    active: Array
+    family: Family
+    response: Array
+    weights: Array
+    offset: Array | None = None
+
+    def sums(self, coefficients: Array) -> tuple[float, Array, Array]:
+        """The loss, the score and the information."""
+        width, columns = coefficients.shape
+        loss, score = 0.0, np.zeros((width, columns))
+        information = np.zeros((width, columns, width, columns))
+        pairs = list(combinations_with_replacement(range(width), 2))
+        for rows, block in self.design.blocks():
+            y, weights, predictor = self.response[rows], self.weights[rows], block.dot(coefficients)
+            if self.offset is not None:
+                predictor += self.offset[rows]
+            mean = self.family.mean(predictor)
+            residual, hessian = self.family.score(y, mean)
+            loss += float(np.dot(self.family.loss(y, predictor, mean), weights))
+            score += block.tdot(residual * weights)
+            for j, k in pairs:
+                information[j, :, k] += block.gram(hessian[j, k] * weights)
+        for j, k in pairs:
+            information[k, :, j] = information[j, :, k]
+        return loss, score.ravel(), information.reshape(score.size, score.size)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Both arrays are 0 for a column that is not active."""
+
+    coefficients: Array  # (predictors, columns)
+    covariance: Array  # The inverse information of the flattened coefficients.
+    is_finite: bool = True  # False if a coefficient heads for infinity, as under separation.
+
+
+def solve(basis: Basis, family: Family, response: Array, weights: Array) -> Solution:
+    """Fit a GLM on a basis that was found with the same weights."""
+    design = basis.design
+    start = np.zeros((family.width, design.width))
+    start[:, 0] = family.intercepts(response, weights)
+    norms = np.sqrt(np.diag(basis.gram))
+    if isinstance(family, Gaussian):
+        covariance = _solved(basis.gram, np.eye(design.width), norms, basis.active)
+        score = np.zeros(design.width)
+        for rows, block in design.blocks():
+            score += block.tdot((response[rows] - start[0, 0]) * weights[rows])
+        return Solution(start + covariance @ score, covariance)
+    likelihood = Likelihood(design, basis.active, family, response, weights)
+    if design.n_rows >= max(_SUBSAMPLE_FROM, 50 * _SUBSAMPLE_STRIDE * start.size):
+        rows = np.arange(0, design.n_rows, _SUBSAMPLE_STRIDE)
+        some = Likelihood(design.take(rows), basis.active, family, response[rows], weights[rows])
+        try:
+            if (rough := newton(some, start, norms)).is_finite:
+                return newton(likelihood, rough.coefficients, norms)
+        except EstimationError:
+            pass  # The subsample is only a short cut.
+    return newton(likelihood, start, norms)
+
+
+def newton(likelihood: Likelihood, start: Array, norms: Array) -> Solution:
+    """Maximise from `start`. `norms` are the columns' sizes."""
+    norms, active = np.tile(norms, len(start)), np.tile(likelihood.active, len(start))
+    coefficients, previous = start, np.inf
+    loss, score, information = likelihood.sums(coefficients)
+    scale = abs(loss)
+    for _ in range(_MAX_STEPS if np.isfinite(loss) else 0):
+        step = _solved(information, score[:, None], norms, active).reshape(start.shape)
+        decrement = float(score @ step.ravel())
+        is_slow = decrement > previous / 10
+        if decrement <= (_FLAT if is_slow else _CONVERGED) * scale:
+            covariance = _solved(information, np.eye(len(score)), norms, active)
+            return Solution(coefficients + step, covariance, is_finite=not is_slow)
+        for _ in range(_MAX_HALVINGS):
+            trial, score, information = likelihood.sums(coefficients + step)
+            if trial <= loss or (np.isfinite(trial) and decrement < _SAFE * scale):
+                break
+            step = step / 2
+        else:
+            break
+        coefficients, loss, previous = coefficients + step, trial, decrement
+    raise EstimationError("Newton's method did not converge.")
+
+
+def _solved(information: Array, right: Array, norms: Array, active: Array) -> Array:
+    """Solve for the active coefficients, with a ridge that only a vanishing direction feels."""
+    norms = norms[active, None]
+    scaled = information[active][:, active] / norms / norms.T
+    size = max(np.abs(np.diag(scaled)).max(), 1e-100)
+    factor = cholesky(scaled / size)
+    solution = np.zeros(right.shape)
+    solution[active] = cho_solve((factor, True), right[active] / norms, check_finite=False)
+    solution[active] /= norms * size
+    return solution
