@@ -1,0 +1,1 @@
+"""From nuisance predictions to estimates that carry their influence values."""
