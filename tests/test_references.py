@@ -1,0 +1,134 @@
+"""Values from R, from a longhand implementation, from a textbook and from hand arithmetic."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+from tests.data import LALONDE, NHEFS, PENSION, hand_table, load
+from tmleformula import OverlapWarning, tmle
+
+WEIGHT = ("nhefs_complete", f"wt82_71 ~ qsmk | {NHEFS}")
+DEATH = ("nhefs_complete", f"death ~ qsmk | {NHEFS}")
+WEALTH = ("pension", f"nettfa ~ e401k | {PENSION}")
+EARNINGS = ("lalonde", f"re78 ~ treat | {LALONDE}")
+TESTED = ("thornton_hiv", "got ~ any | distvct + age")
+
+
+def fit(analysis, **options):
+    return tmle(analysis[1], load(analysis[0]), **options)
+
+
+# R's tmle 2.1.1, with main-terms Qform and gform, cvQinit = FALSE and gbound = 0.025.
+@pytest.mark.parametrize(
+    ("analysis", "options", "estimate", "error"),
+    [
+        (WEIGHT, {}, 3.327746533, 0.484505318),
+        (WEIGHT, {"fluctuation": "weighted"}, 3.328313654, 0.484564446),
+        (("nhefs", WEIGHT[1]), {"missing": "model"}, 3.318374947, 0.479415016),
+        (DEATH, {}, 0.007979213, 0.020562125),
+        (DEATH, {"estimand": "rr"}, 1.043271875, 0.108004640 * 1.043271875),
+        (DEATH, {"estimand": "or"}, 1.053579262, 0.133399002 * 1.053579262),
+        (WEALTH, {}, 8.780939021, 1.368728204),
+        (WEALTH, {"fluctuation": "weighted"}, 8.817490376, 1.369314930),
+    ],
+)
+def test_r(analysis, options, estimate, error):
+    y = load(analysis[0])[analysis[1].split()[0]]
+    bounds = None if analysis is DEATH else (y.min(), y.max())
+    as_r = {"fluctuation": "arms", "outcome_bounds": bounds, "propensity_bound": 0.025}
+    result = fit(analysis, vcov="eif", **(as_r | options))
+    assert result.params.item() == approx(estimate, rel=1e-6)
+    assert result.bse.item() == approx(error, rel=1e-6)
+
+
+# From a separate longhand implementation of the method: the estimate, then "eif", "hc0", "hc3".
+@pytest.mark.parametrize(
+    ("analysis", "options", "values"),
+    [
+        (WEIGHT, {}, (3.327599874, 0.484485886, 0.481533998, 0.489427799)),
+        (WEIGHT, {"estimand": "att"}, (3.307185656, 0.466041362, 0.471980445, 0.478708986)),
+        (WEIGHT, {"estimand": "atc"}, (3.334577934, 0.508975760)),
+        (DEATH, {}, (0.007992460, 0.020573619, 0.020085893, 0.020562845)),
+        (WEALTH, {}, (8.825594751, 1.369787053, 1.377074871, 1.386187751)),
+        (WEALTH, {"estimand": "att"}, (11.061319886, 1.812623216, 1.788469203, 1.794448012)),
+        (WEALTH, {"weights": "fsize"}, (8.490623494, 1.462789474, 1.472212586, 1.479319386)),
+        (EARNINGS, {"estimand": "att"}, (1304.121635, 702.618340, 699.898120, 707.676388)),
+        (TESTED, {"cluster": "villnum"}, (0.448932089, 0.021321454, 0.021243267)),
+    ],
+)
+def test_defaults(analysis, options, values):
+    for vcov, error in zip(["eif", "hc0", "hc3"], values[1:], strict=False):
+        result = fit(analysis, vcov=vcov, **options)
+        assert result.params.item() == approx(values[0], rel=1e-6)
+        assert result.bse.item() == approx(error, rel=1e-6)
+
+
+def test_lalonde_ate_warns_and_admits_its_uncertainty():
+    with pytest.warns(OverlapWarning, match='estimand="att"') as caught:
+        default, efficient = fit(EARNINGS), fit(EARNINGS, vcov="eif")
+    assert caught[0].filename == __file__
+    assert default.params.item() == approx(-735.7, abs=0.05)
+    assert efficient.bse.item() == approx(685, abs=0.5)
+    assert default.bse.item() == approx(3900, abs=50)
+
+
+def test_difference_in_differences():
+    formula = "I(re78 - re75) ~ treat | age + educ + black + hisp + marr + nodegree + re74"
+    result = tmle(formula, load("lalonde"), estimand="att")
+    assert (result.params.item(), result.bse.item()) == approx((1865.4142, 650.8208), rel=1e-6)
+
+
+def test_late():
+    result = tmle(f"nettfa ~ [p401k ~ e401k] | {PENSION}", load("pension"), vcov="eif")
+    assert (result.params.item(), result.bse.item()) == approx((12.94, 2.00), abs=0.005)
+    assert "First stage:       0.682" in str(result)
+    wald = tmle("nettfa ~ [p401k ~ e401k]", load("pension"))
+    assert wald.params.item() == approx(26.771160, rel=1e-6)
+
+
+def test_hernan_and_robins():
+    terms = f"{NHEFS} + I(smokeintensity**2) + I(smokeyrs**2) + I(wt71**2)"
+    outcome_model = f"qsmk + {terms} + qsmk:smokeintensity"
+    result = tmle(f"wt82_71 ~ qsmk | {terms}", load("nhefs_complete"), outcome_model=outcome_model)
+    expected = {
+        "Unadjusted": 2.540581,
+        "IPW": 3.440535,
+        "G-computation": 3.517374,
+        "AIPW": 3.457284,
+        "TMLE": 3.456743,
+    }
+    assert result.compare().estimate[list(expected)].to_dict() == approx(expected, rel=1e-6)
+
+
+def test_statsmodels_treatment_effect():
+    table = fit(WEALTH, outcome_model=f"e401k * ({PENSION})", vcov="hc0").compare()
+    rows = table.loc[["IPW", "G-computation", "AIPW"]]
+    assert list(rows.estimate) == approx([9.039722, 8.768622, 8.679273], rel=1e-6)
+    assert list(rows.std_error) == approx([1.37932, 1.42206, 1.32708], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "options", "estimates", "error"),
+    [
+        ("y", {}, [0.30], 0.114206),
+        ("y", {"estimand": "att"}, [0.36], 0.138455),
+        ("y", {"estimand": "atc"}, [0.24], None),
+        ("y", {"estimand": "rr"}, [2.2], 0.356573 * 2.2),
+        ("y", {"estimand": "or"}, [(0.55 / 0.45) / (0.25 / 0.75)], None),
+        ("y", {"estimand": "means"}, [0.25, 0.55], None),
+        ("I(20 + 30 * y)", {}, [9], 3.426169),
+        ("y", {"weights": 1 + 2 * hand_table().w}, [0.35], 0.132037),
+        ("y", {"by": "w"}, [0.2, 0.4], None),
+    ],
+)
+def test_by_hand(outcome, options, estimates, error):
+    result = tmle(f"{outcome} ~ a | w", hand_table(), outcome_model="a * w", vcov="eif", **options)
+    assert list(result.params) == approx(estimates, rel=1e-9)
+    assert error is None or result.bse.item() == approx(error, rel=5e-6)  # Given to 6 decimals.
+
+
+def test_by_hand_with_every_row_twice():
+    twice = pd.concat([hand_table()] * 2)
+    result = tmle("y ~ a | w", twice, outcome_model="a * w", vcov="eif", cluster=np.r_[:100, :100])
+    assert (result.params.item(), result.bse.item()) == approx((0.30, 0.114206), abs=5e-7)

@@ -1,0 +1,1 @@
+"""From estimates and labels to summaries, tables and plots."""

@@ -1,0 +1,165 @@
+"""A summary as text, Markdown, LaTeX or HTML. Users' names stay text in all four."""
+
+from __future__ import annotations
+
+import html
+import re
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+Fact: TypeAlias = tuple[str, str]
+
+_WIDTH = 78
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{character: "{" + character + "}" for character in "[]*"},  # Or they would extend a "\\".
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A result's summary. It prints as text, and a notebook shows its HTML."""
+
+    title: str
+    heading: tuple[tuple[Fact, Fact], ...]
+    facts: tuple[Fact, ...]
+    header: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+    notes: tuple[str, ...]
+
+    def as_text(self) -> str:
+        """The summary as plain text, 80 columns wide at most."""
+        table = self._text_table()
+        width = max(_WIDTH, *map(len, table))
+        lines = [self.title.center(width).rstrip(), "=" * width]
+        for (label, value), (right_label, right_value) in self.heading:
+            first, *rest = _wrapped(f"{label}:", value, 13, width - 34)
+            right = f"{right_label}: {right_value:>{30 - len(right_label)}}"
+            lines += [first.ljust(width - len(right)) + right, *rest]
+        for label, value in self.facts:
+            lines += _wrapped(f"{label}:", value, 19, width)
+        lines += ["-" * width, table[0], "-" * width, *table[1:], "=" * width]
+        for number, note in enumerate(self.notes, 1):
+            lines += _wrapped(f"[{number}]", note, len(str(number)) + 3, width)
+        return "\n".join(lines)
+
+    def as_markdown(self) -> str:
+        """The summary as two Markdown tables and its notes."""
+
+        def escape(text: str) -> str:
+            return re.sub(r"([\\`*_\[\]<>|$&#~])", r"\\\1", text)
+
+        return "\n\n".join(
+            [
+                _table(self._all_facts(), (self.title, ""), escape, "pipe", numbers=False),
+                _table(self.rows, self.header, escape, "pipe"),
+                *map(escape, self._numbered_notes()),
+            ]
+        )
+
+    def as_latex(self) -> str:
+        """The summary as LaTeX tabulars, for a document that loads booktabs."""
+
+        def escape(text: str) -> str:
+            if re.fullmatch(r"-?(\d+\.\d+|inf)", text):
+                return "$" + text.replace("inf", r"\infty") + "$"
+            return "".join(_LATEX.get(c, c) for c in text).replace("--", "-{}-")
+
+        facts = _table(self._all_facts(), (), escape, "latex_raw", numbers=False)
+        facts = facts.replace("{ll}", r"{lp{0.7\linewidth}}", 1)
+        facts = re.sub(r"(?m)^\\hline$", lambda _: r"\toprule", facts, count=1)
+        rules = iter([r"\toprule", r"\midrule", r"\bottomrule"])
+        table = _table(self.rows, self.header, escape, "latex_raw")
+        return "\n\n".join(
+            [
+                r"\noindent" + facts.replace("\\hline\n", ""),
+                r"\noindent" + re.sub(r"(?m)^\\hline$", lambda _: next(rules), table),
+                *(rf"\noindent{{\footnotesize {escape(n)}\par}}" for n in self._numbered_notes()),
+            ]
+        )
+
+    def as_html(self) -> str:
+        """The summary as two HTML tables and its notes."""
+        facts = _table(self._all_facts(), (), html.escape, "unsafehtml", numbers=False)
+        return "\n".join(
+            [
+                # These classes stop a notebook from reading text between two $ as mathematics.
+                '<div class="tex2jax_ignore mathjax_ignore">',
+                f"<p><strong>{html.escape(self.title)}</strong></p>",
+                facts.replace("<td>", '<td style="text-align: left;">'),
+                _table(self.rows, self.header, html.escape, "unsafehtml"),
+                *(f"<p><small>{html.escape(note)}</small></p>" for note in self._numbered_notes()),
+                "</div>",
+            ]
+        )
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        return self.as_html()
+
+    def _all_facts(self) -> list[Fact]:
+        left, right = zip(*self.heading, strict=True)
+        return [*left, *right, *self.facts]
+
+    def _numbered_notes(self) -> list[str]:
+        return [f"[{number}] {_one_line(note)}" for number, note in enumerate(self.notes, 1)]
+
+    def _text_table(self) -> list[str]:
+        """Columns share the spare width. A name too long for its column gets lines of its own."""
+        widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
+        room = max(_WIDTH - sum(widths[1:]) - 2 * len(widths[1:]), 0)
+        gap = 2 + max(room - widths[0], 0) // len(widths[1:])
+        name_width = max(_WIDTH - sum(widths[1:]) - gap * len(widths[1:]), 0)
+        lines = []
+        for name, *cells in (self.header, *self.rows):
+            name = _one_line(name)
+            if len(name) > name_width:
+                lines += textwrap.wrap(name, _WIDTH)
+                name = ""
+            padded = (
+                cell.rjust(width + gap) for cell, width in zip(cells, widths[1:], strict=True)
+            )
+            lines.append(name.ljust(name_width) + "".join(padded))
+        return lines
+
+
+def _one_line(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
+
+
+def _wrapped(label: str, text: str, indent: int, width: int) -> list[str]:
+    return textwrap.wrap(
+        _one_line(text),
+        width,
+        initial_indent=label.ljust(indent),
+        subsequent_indent=" " * indent,
+        break_on_hyphens=False,
+    )
+
+
+def _table(
+    rows: Iterable[Sequence[str]],
+    header: Sequence[str],
+    escape: Callable[[str], str],
+    style: str,
+    *,
+    numbers: bool = True,
+) -> str:
+    from tabulate import tabulate
+
+    cells = [[escape(_one_line(cell)) for cell in row] for row in rows]
+    align: list[Any] = ["left", *["right" if numbers else "left"] * (len(cells[0]) - 1)]
+    headers = [escape(name) for name in header]
+    return str(tabulate(cells, headers, style, disable_numparse=True, colalign=align))

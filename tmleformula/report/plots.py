@@ -1,0 +1,187 @@
+"""The four plots. Shape or position carries every distinction, so they read in grey."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from tmleformula.errors import TMLEError, missing_extra, shortened
+from tmleformula.report import frames
+from tmleformula.report.analysis import Analysis
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# From the palette of Okabe and Ito, which is safe for colour-blind readers.
+_BLUE, _ORANGE, _GREY = "#0072B2", "#E69F00", "0.35"
+_BINS = 40
+_MAX_BALANCE_ROWS = 80
+_INCHES_PER_LABEL = 0.15
+
+
+def plot_overlap(analysis: Analysis, ax: Axes | None) -> Axes:
+    ax = _axes(ax, 3.8 + 0.8 * (analysis.sample.n_arms - 2))
+    sample, labels = analysis.sample, analysis.sample.labels
+    propensity, floors = analysis.predictions("treatment"), analysis.overlap.floors.max(axis=0)
+    edges = np.linspace(0, 1, _BINS + 1)
+
+    def percentages(arm: int, rows: np.ndarray) -> np.ndarray:
+        counts = np.histogram(propensity[arm, rows], _BINS, (0, 1), weights=sample.weights[rows])[0]
+        return np.asarray(100 * counts / counts.sum())
+
+    # One mirrored pair for each arm's probability: the arm's rows above, all others below.
+    shown = [1] if sample.n_arms == 2 else list(range(sample.n_arms))
+    pairs = [[percentages(a, sample.arm == a), percentages(a, sample.arm != a)] for a in shown]
+    reach = 1.25 * float(np.max(pairs))
+    ticks = {}
+    for place, (arm, pair) in enumerate(zip(shown, pairs, strict=True)):
+        base = -2 * reach * place
+        names = [labels.arm(arm), labels.arm(0) if sample.n_arms == 2 else "other arms"]
+        for sign, heights, colour, name in zip((1, -1), pair, (_BLUE, _ORANGE), names, strict=True):
+            ax.stairs(base + sign * heights, edges, baseline=base, fill=True, color=colour)
+            ax.text(0.5, base + sign * 0.9 * reach, _plain(name), ha="center", va="center", size=9)
+            step = float(f"{0.6 * reach:.1g}")
+            ticks |= {base: "0", base + sign * step: f"{step:g}"}
+        ax.axhline(base, color="black", linewidth=0.6)
+        marks = [floors[arm]]
+        if sample.n_arms == 2:  # An arm that is the population is not in a denominator.
+            ends = ((1, floors[1]), (0, 1 - floors[0]))
+            marks = [mark for own, mark in ends if own != analysis.estimand.among]
+        lines = ax.vlines(marks, base - reach, base + reach, _GREY, "dashed", linewidth=1)
+    ax.legend(
+        [lines], ["Floor"], loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderpad=0
+    )
+    ax.set_yticks(list(ticks), list(ticks.values()))
+    of = labels.arm(1) if sample.n_arms == 2 else "the arm above the line"
+    ax.set(xlim=(-0.01, 1.01), ylim=(base - reach, reach), ylabel="Percent of the arm's rows")
+    ax.set_xlabel(_plain(f"Estimated probability of {of}"))
+    return ax
+
+
+def plot_balance(analysis: Analysis, ax: Axes | None) -> Axes:
+    table = frames.balance(analysis).abs()
+    if table.empty:
+        raise TMLEError("There are no covariates whose balance could be plotted.")
+    title = "Absolute standardised mean difference"
+    if table.index.nlevels > 1:
+        table = table.groupby(level="covariate", sort=False).max()
+        title += " (largest of the contrasts)"
+    if len(table) > _MAX_BALANCE_ROWS:
+        title += f"\nThe {_MAX_BALANCE_ROWS} least balanced of {len(table):,} columns"
+        table = table.loc[table.max(axis=1).nlargest(_MAX_BALANCE_ROWS).index]
+    table = table.sort_values("before", ascending=False)
+    ax = _axes(ax, max(1.6 + 0.25 * min(len(table), 8), 1.2 + _INCHES_PER_LABEL * len(table)))
+    places = _label_rows(ax, list(table.index))
+    ax.hlines(places, table["before"], table["after"], color="0.8", linewidth=1)
+    style = {"linestyle": "", "markersize": 5, "clip_on": False}
+    ax.plot(
+        table["before"],
+        places,
+        "o",
+        mfc="white",
+        mec=_ORANGE,
+        mew=1.3,
+        label="Before weighting",
+        **style,
+    )  # type: ignore[arg-type]
+    ax.plot(table["after"], places, "D", color=_BLUE, label="After weighting", **style)  # type: ignore[arg-type]
+    ax.axvline(0.1, color=_GREY, linestyle="dashed", linewidth=1, label="0.1")
+    ax.set(xlim=(0, None), xlabel=title, ylabel="Covariate")
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderpad=0)
+    return ax
+
+
+def plot_effects(analysis: Analysis, ax: Axes | None, alpha: float) -> Axes:
+    table = frames.estimates(analysis.inference, analysis.row_names, alpha)
+    return _forest(analysis, table, analysis.row_names, [True] * len(table), ax, alpha, "Term")
+
+
+def plot_comparison(analysis: Analysis, ax: Axes | None, alpha: float) -> Axes:
+    table = frames.comparison(analysis, alpha)
+    names = list(table.index)
+    if table.index.nlevels > 1:
+        table = table.iloc[np.arange(len(table)).reshape(-1, len(analysis.row_names)).T.ravel()]
+        names = [f"{term}: {estimator}" for estimator, term in table.index]
+    is_ours = list(table.index.get_level_values("estimator") == "TMLE")
+    return _forest(analysis, table, names, is_ours, ax, alpha, "Estimator")
+
+
+def _forest(
+    analysis: Analysis,
+    table: pd.DataFrame,
+    names: list[str],
+    is_ours: Sequence[bool],
+    ax: Axes | None,
+    alpha: float,
+    ylabel: str,
+) -> Axes:
+    ax = _axes(ax, 1.3 + (0.35 if len(table) <= 12 else 0.22) * len(table))
+    estimand, places = analysis.estimand, _label_rows(ax, names)
+    if estimand.is_ratio:
+        _log_axis(ax)
+    if estimand.is_contrast:
+        ax.axvline(int(estimand.is_ratio), color=_GREY, linestyle="dashed", linewidth=1)
+    rows = table[["estimate", "conf_low", "conf_high"]].to_numpy()
+    for place, (estimate, low, high), ours in zip(places, rows, is_ours, strict=True):
+        colour = _BLUE if ours else _GREY
+        if np.isinf([low, high]).any():
+            ax.axhline(place, color=colour, linestyle="dotted")
+            ax.annotate(
+                "unbounded",
+                (1, place),
+                (0, 3),
+                ax.get_yaxis_transform(),
+                "offset points",
+                ha="right",
+                size=8,
+            )
+        else:
+            ax.plot([low, high], [place, place], color=colour, linewidth=1.5)
+        ax.plot(
+            estimate, place, "D" if ours else "o", color=colour, mfc=colour if ours else "white"
+        )
+    outcome, level = analysis.sample.labels.outcome, f"{100 * (1 - alpha):g}%"
+    ax.set_xlabel(_plain(f"{analysis.title}, {outcome} ({level} confidence interval)"))
+    ax.set_ylabel(ylabel)
+    return ax
+
+
+def _log_axis(ax: Axes) -> None:
+    from matplotlib.ticker import LogFormatter
+
+    class Plain(LogFormatter):
+        def __call__(self, x: float, pos: int | None = None) -> str:
+            return f"{x:g}" if super().__call__(x, pos) else ""
+
+    ax.set_xscale("log")
+    ax.xaxis.set_major_formatter(Plain())
+    ax.xaxis.set_minor_formatter(Plain(minor_thresholds=(2, 0.5)))
+
+
+def _axes(ax: Axes | None, height: float) -> Axes:
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError:
+        raise missing_extra("matplotlib", "plot") from None
+    ax = pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _label_rows(ax: Axes, names: Sequence[str]) -> range:
+    """Put the names down the y axis, in type that fits the axes."""
+    points_each = 72 * ax.bbox.height / ax.figure.dpi / len(names)
+    ax.set_yticks(range(len(names)), [_plain(shortened(name, 45)) for name in names])
+    ax.tick_params(axis="y", labelsize=min(10, 0.9 * points_each))
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    return range(len(names))
+
+
+def _plain(text: str) -> str:
+    """Stop matplotlib from reading text between two $ as mathematics."""
+    return text.replace("$", r"\$")
