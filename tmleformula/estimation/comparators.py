@@ -10,10 +10,11 @@ import numpy as np
 from tmleformula.design import Array
 from tmleformula.errors import EstimationError
 from tmleformula.estimation.effects import Contrast, Targeting, contrasts_by_repeat, infer
+from tmleformula.estimation.equations import Update, Updated
 from tmleformula.estimation.estimate import Estimate
 from tmleformula.estimation.inference import Wald
 from tmleformula.estimation.population import Population, Problem
-from tmleformula.estimation.sandwich import Update, Updated, arm_means
+from tmleformula.estimation.sandwich import arm_means
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.fit import Fit, Nuisances
@@ -55,7 +56,9 @@ def comparators(sample: Sample, nuisances: Nuisances, targeting: Targeting) -> d
 
 def _as_fitted(population: Population) -> Update:
     no_step = np.zeros((len(population.floors),) * 2)
-    return Update(lambda block: Updated(block.predictions("outcome"), by_outcome=1.0), no_step)
+    return Update(
+        population, lambda block: Updated(block.predictions("outcome"), by_outcome=1.0), no_step
+    )
 
 
 def _weighted_means(population: Population) -> Update:
@@ -65,13 +68,15 @@ def _weighted_means(population: Population) -> Update:
         totals += weights @ block.sample.outcome[block.rows], weights.sum(axis=1)
     means = (totals[0] / totals[1])[:, None]
     return Update(
+        population,
         lambda block: Updated(np.broadcast_to(means, block.seen.shape), by_step=1.0),
         np.eye(len(means)),
     )
 
 
 def _g_computation(problem: Problem, vcov: str) -> Estimate:
-    return arm_means(problem, _as_fitted, vcov)[0]
+    fits = {**_no_weighting(problem.sample), "outcome": problem.fits["outcome"]}
+    return arm_means(replace(problem, fits=fits), _as_fitted, vcov)[0]
 
 
 def _aipw(problem: Problem, vcov: str) -> Estimate:
@@ -103,7 +108,7 @@ def _least_squares(sample: Sample, targeting: Targeting, vcov: str) -> Estimate:
             "outcome", design, Gaussian(), response, weights, sample.arm, sample.n_arms, False
         )
         glm = fit_glm(task, basis)
-        fits = {**_no_weighting(sample), "outcome": Fit(glm.predictions, glm)}
+        fits = {"outcome": Fit(glm.predictions, glm)}
         return targeting.estimand.of(_g_computation(Problem(sample, fits, None, 0.0), vcov))
 
     if sample.uptake is None:

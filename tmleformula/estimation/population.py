@@ -22,6 +22,11 @@ class Problem:
     among: int | None  # The arm that is the population, or None for everyone.
     propensity_bound: float | None
 
+    def members(self, rows: Rows) -> Array:
+        """Each row's weight in the population of its group."""
+        weights = self.sample.weights[rows]
+        return weights if self.among is None else weights * (self.sample.arm[rows] == self.among)
+
     def populations(self) -> list[Population]:
         sample = self.sample
         totals = sample.cell_totals(sample.weights)
@@ -79,9 +84,7 @@ class Block:
 
     @cached_property
     def members(self) -> Array:
-        """Each row's weight in the population."""
-        weights, among = self.sample.weights[self.rows], self.population.problem.among
-        return weights if among is None else weights * (self.sample.arm[self.rows] == among)
+        return self.population.problem.members(self.rows)
 
     @cached_property
     def weights(self) -> Array:

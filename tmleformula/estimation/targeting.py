@@ -8,8 +8,8 @@ import numpy as np
 
 from tmleformula.design import Array, Column, Design, own_arm
 from tmleformula.errors import DataError, EstimationError, counted
+from tmleformula.estimation.equations import Update, Updated
 from tmleformula.estimation.population import Block, Population, Problem
-from tmleformula.estimation.sandwich import Update, Updated
 from tmleformula.nuisance.families import Binomial, expit, logit
 from tmleformula.nuisance.solver import Likelihood, newton
 
@@ -77,7 +77,7 @@ def target(population: Population, scale: UnitScale, fluctuation: str) -> Update
         )
 
     is_cross_fitted = problem.fits["outcome"].glm is None
-    return Update(apply, directions @ directions.T, at_least_efficient=is_cross_fitted)
+    return Update(population, apply, directions @ directions.T, at_least_efficient=is_cross_fitted)
 
 
 def _constant_means(population: Population) -> Array:

@@ -15,7 +15,8 @@ from typing import TypeAlias
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.algos import tokenize, tokens_to_ast
-from formulaic.parser.types import ASTNode, Term as _FormulaicTerm, Token
+from formulaic.parser.types import ASTNode, Token
+from formulaic.parser.types import Term as _FormulaicTerm
 
 from tmleformula.design import MAX_COLUMNS
 from tmleformula.errors import FormulaError, shortened

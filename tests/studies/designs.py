@@ -1,0 +1,208 @@
+"""Simulated designs whose true effect is known. Each turns a generator into a table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from tests.data import expit
+from tmleformula import datasets
+
+
+@dataclass(frozen=True)
+class Study:
+    simulate: Callable
+    truth: float | tuple[float, ...]
+    formula: str = "y ~ a | ."
+    options: dict = field(default_factory=dict)
+
+
+def table(x, **columns):
+    return pd.DataFrame({**columns, **{f"x{j}": values for j, values in enumerate(x)}})
+
+
+def normal_mean(function):
+    """E[f(X)] for a standard normal X, by Gauss-Hermite quadrature."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(120)
+    return float(function(nodes) @ weights / weights.sum())
+
+
+def depression(rng):
+    return datasets.exercise_depression(1000, int(rng.integers(2**32)))
+
+
+def linear(n, covariates, intercept, slope, effect=1.0, noise=1.0):
+    def simulate(rng):
+        x = rng.normal(size=(covariates, n))
+        a = rng.binomial(1, expit(intercept + slope * x[0]))
+        return table(x, a=a, y=effect * a + x[0] + 0.3 * x[1] + noise * rng.normal(size=n))
+
+    return simulate
+
+
+def varying_effects(rng, n=1000):
+    x = rng.normal(size=(3, n))
+    a = rng.binomial(1, expit(-0.5 + 0.8 * x[0]))
+    return table(x, a=a, y=a * (1 + x[0]) + x[0] + 0.3 * x[1] + rng.normal(size=n))
+
+
+ATT = 1 + normal_mean(lambda x: x * expit(-0.5 + 0.8 * x)) / normal_mean(
+    lambda x: expit(-0.5 + 0.8 * x)
+)
+
+
+def events(n, treated, intercept, effect):
+    """A binary outcome, and its true risks in the control and the treated arm."""
+
+    def simulate(rng):
+        x = rng.normal(size=(3, n))
+        a = rng.binomial(1, expit(treated + 0.5 * x[0]))
+        return table(x, a=a, y=rng.binomial(1, expit(intercept + effect * a + 0.5 * x[0])))
+
+    return simulate, [
+        normal_mean(lambda x, a=a: expit(intercept + effect * a + 0.5 * x)) for a in (0, 1)
+    ]
+
+
+rare_outcome, RARE_RISKS = events(2000, 0, -3.3, 0.4)
+few_events, FEW_RISKS = events(1000, -2.3, -3.4, 0.35)
+
+
+def informative_weights(rng, n=4000):
+    """Rows with a large effect and a large outcome are likelier to be sampled."""
+    x, gain = rng.normal(size=(3, n)), rng.normal(size=n)
+    a = rng.binomial(1, expit(0.5 * x[0]))
+    y = a * (1 + gain) + x[0] + 0.3 * x[1] + rng.normal(size=n)
+    chance = 0.08 + 0.4 * expit(gain + 0.5 * (y - 1))
+    return table(x, a=a, y=y, w=1 / chance)[rng.random(n) < chance]
+
+
+def clustered(count, treated=None):
+    """Log-normal sizes near 35, an intra-cluster correlation of 0.2, and treatment by cluster."""
+
+    def simulate(rng):
+        sizes = np.ceil(rng.lognormal(3.2, 0.8, count)).astype(int)
+        site, level = np.repeat(np.arange(count), sizes), rng.normal(size=count)
+        a = rng.binomial(1, expit(0.5 * level))
+        if treated:
+            a = rng.permutation(count) < treated
+        x = rng.normal(size=(2, len(site)))
+        x[0] = 0.6 * level[site] + 0.8 * x[0]
+        noise = 0.5 * rng.normal(size=count)[site] + rng.normal(size=len(site))
+        return table(x, a=a[site] * 1, y=a[site] + x[0] + 0.3 * x[1] + noise, site=site)
+
+    return simulate
+
+
+def attrition(n, intercept):
+    """The default outcome model lacks the square and the interaction."""
+
+    def simulate(rng):
+        x = rng.normal(size=(3, n))
+        a = rng.binomial(1, expit(intercept + 0.5 * x[0]))
+        y = a * (1 + 0.5 * x[0]) + x[0] + 0.3 * x[0] ** 2 + 0.3 * x[1] + rng.normal(size=n)
+        seen = rng.random(n) < expit(1.2 + 0.6 * x[0] - 0.4 * a)
+        return table(x, a=a, y=np.where(seen, y, np.nan))
+
+    return simulate
+
+
+def instrument(n, compliers):
+    """The effect is 1 for compliers and 3 for always-takers, whose outcomes are higher anyway."""
+
+    def simulate(rng):
+        x, kind = rng.normal(size=(3, n)), rng.random(n)
+        z = rng.binomial(1, expit(0.5 * x[0]))
+        always = kind > (1 + compliers) / 2
+        a = np.where(kind < compliers, z, always)
+        y = a * (1 + 2 * always) + always + x[0] + 0.3 * x[1] + rng.normal(size=n)
+        return table(x, z=z, a=a, y=y)
+
+    return simulate
+
+
+def three_arms(rng, n=1500):
+    x = rng.normal(size=(3, n))
+    utility = np.array([0 * x[0], 0.5 * x[0], -0.4 * x[0] + 0.4 * x[1]])
+    a = (utility + rng.gumbel(size=(3, n))).argmax(axis=0)
+    return table(x, a=a, y=a * (1 + 0.5 * x[0]) + 0.5 * x[0] ** 2 + x[1] + rng.normal(size=n))
+
+
+def subgroups(step):
+    """The default treatment model lacks the square, and the outcome model is exact."""
+
+    def simulate(rng, n=1500):
+        x, group = rng.normal(size=(3, n)), rng.integers(3, size=n)
+        a = rng.binomial(1, expit(-0.5 + 0.5 * x[0] + 0.5 * x[0] ** 2 - 0.3 * group))
+        y = a * (1 + step * group) + group + x[0] + 0.3 * x[1] + rng.normal(size=n)
+        return table(x, a=a, y=y, group=group)
+
+    return simulate
+
+
+def curved(rng, n=2000):
+    x = rng.uniform(-2, 2, (5, n))
+    a = rng.binomial(1, expit(0.6 * x[0] ** 2 - 0.8 + 0.4 * x[1] * x[2]))
+    y = a * (1 + 0.5 * x[3]) + x[0] ** 2 + x[1] * x[2] + np.sin(2 * x[3]) + rng.normal(size=n)
+    return table(x, a=a, y=y)
+
+
+def steps(rng, n=2000):
+    """Jumps and a three-way interaction drive both the treatment and the outcome."""
+    x = rng.uniform(-2, 2, (6, n))
+    jump, corner = x[0] > 0.7, (x[1] > -0.5) & (x[2] > -0.5) & (x[3] < 0.5)
+    a = rng.binomial(1, expit(-0.7 + 1.2 * jump + 1.2 * corner - 0.5 * (x[4] > 0)))
+    y = a * (0.5 + (x[5] > 0)) + 1.5 * jump + 2 * corner + (x[4] > 0) + rng.normal(size=n)
+    return table(x, a=a, y=y)
+
+
+def sparse(rng, n=1000):
+    """Of 60 covariates, each correlated 0.5 with the next, five matter."""
+    x = rng.normal(size=(60, n))
+    for j in range(1, 60):
+        x[j] = 0.5 * x[j - 1] + np.sqrt(0.75) * x[j]
+    a = rng.binomial(1, expit(-0.3 + 0.6 * x[0] - 0.5 * x[10] + 0.3 * x[20] ** 2))
+    y = a + x[0] - 0.7 * x[10] + 0.5 * x[20] ** 2 + 0.5 * x[30] * x[40] + rng.normal(size=n)
+    return table(x, a=a, y=y)
+
+
+DEPRESSION = "depression ~ exercise | sex + therapy + antidepressant"
+EXACT = "exercise * antidepressant + sex + therapy"
+LATE = "y ~ [a ~ z] | ."
+
+GLM_STUDIES = {
+    "depression": Study(depression, -3.375, DEPRESSION),
+    "outcome_model_wrong": Study(
+        depression, -3.375, DEPRESSION, {"outcome_model": "exercise + sex + therapy"}
+    ),
+    "treatment_model_wrong": Study(
+        depression, -3.375, DEPRESSION, {"outcome_model": EXACT, "treatment_model": "sex + therapy"}
+    ),
+    "large_effect": Study(linear(500, 2, 0, -1.5, effect=5, noise=0.1), 5),
+    "poor_overlap": Study(linear(1000, 3, 0, 2.5), 1),
+    "rare_treatment": Study(linear(2000, 3, -3.7, 0.7), 1),
+    "small_sample": Study(linear(100, 10, 0, 0.5), 1),
+    "att_varying_effects": Study(varying_effects, ATT, options={"estimand": "att"}),
+    "risk_ratio": Study(rare_outcome, RARE_RISKS[1] / RARE_RISKS[0], options={"estimand": "rr"}),
+    "informative_weights": Study(informative_weights, 1, options={"weights": "w"}),
+    "unequal_clusters": Study(clustered(30), 1, options={"cluster": "site"}),
+    "missing_outcomes": Study(attrition(1000, 0), 1, options={"missing": "model"}),
+    "missing_rare_treatment": Study(attrition(2000, -3), 1, options={"missing": "model"}),
+    "few_treated_clusters": Study(clustered(50, treated=5), 1, options={"cluster": "site"}),
+    "few_events": Study(few_events, FEW_RISKS[1] - FEW_RISKS[0]),
+    "strong_instrument": Study(instrument(1000, 0.5), 1, LATE),
+    "weak_instrument": Study(instrument(1000, 0.046), 1, LATE),
+    "three_arms": Study(three_arms, (1, 2), "y ~ C(a) | ."),
+    "subgroups": Study(subgroups(0.5), (1, 1.5, 2), options={"by": "group"}),
+    "equal_subgroups": Study(subgroups(0), (1, 1, 1), options={"by": "group"}),
+}
+
+SUPER = {"learner": "super"}
+LEARNER_STUDIES = {
+    "curved": Study(curved, 1, options=SUPER),
+    "poor_overlap": Study(GLM_STUDIES["poor_overlap"].simulate, 1, options=SUPER),
+    "depression": Study(depression, -3.375, DEPRESSION, SUPER),
+    "steps": Study(steps, 1, options=SUPER),
+    "sparse": Study(sparse, 1, options=SUPER),
+}
