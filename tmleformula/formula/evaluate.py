@@ -16,7 +16,7 @@ from formulaic.materializers.types import FactorValues
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 from formulaic.utils.cast import as_columns
 
-from tmleformula.design import Array
+from tmleformula.design import MAX_COLUMNS, Array
 from tmleformula.errors import DataError, FormulaError, TMLEError, counted, listed, shortened
 from tmleformula.formula.expression import FUNCTIONS, Expression, Scope, called, column_of
 
@@ -231,8 +231,21 @@ class _Binder(ast.NodeTransformer):
                 arguments.insert(0, self.visit(first))
         if getattr(function, "__is_stateful_transform__", False):
             function = partial(function, _state=self.states.setdefault(len(self.names), {}))
+        if name in ("bs", "cc", "cr", "cs", "poly"):
+            function = partial(_bounded_basis, name, function)
         keywords = [self.visit(keyword) for keyword in node.keywords]
         return ast.Call(self.bind(function), arguments, keywords)
+
+
+def _bounded_basis(name: str, basis: Any, values: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Refuse a basis that is too wide before it is allocated."""
+    for size in (*arguments[:1], keywords.get("df"), keywords.get("degree")):
+        if isinstance(size, int | float) and size > MAX_COLUMNS:
+            raise FormulaError(
+                f"{name}() is asked for {size:,} columns, over the limit of {MAX_COLUMNS:,} "
+                "design columns."
+            )
+    return basis(values, *arguments, **keywords)
 
 
 def _as_series(values: Values) -> pd.Series[Any]:

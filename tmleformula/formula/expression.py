@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
-from tmleformula.design import MAX_COLUMNS
 from tmleformula.errors import FormulaError, listed, shortened
 
 FUNCTIONS: dict[str, Any] = {
@@ -27,7 +26,6 @@ FUNCTIONS: dict[str, Any] = {
     "pd": pd,
 }
 _RESERVED = ("C", "I", "Q")
-_BASES = ("bs", "cc", "cr", "cs", "poly")
 STRING = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
 _NOT_PYTHON = re.compile(rf"{STRING}|`(?P<name>[^`]*)`|(?P<caret>\^)")
 
@@ -244,8 +242,6 @@ class _Resolver(ast.NodeTransformer):
                     "Write np.name() for one of numpy's, or define it before the call."
                 )
             node.func = ast.Name("C", ast.Load())
-        if name in _BASES:
-            self._check_size(node)
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         return node
@@ -256,13 +252,3 @@ class _Resolver(ast.NodeTransformer):
         # Python's parser normalises identifiers: it turns the micro sign into a Greek mu.
         unusual = (column for column in self.scope.columns if not column.isascii())
         return next((c for c in unusual if unicodedata.normalize("NFKC", c) == name), None)
-
-    def _check_size(self, node: ast.Call) -> None:
-        named = [keyword.value for keyword in node.keywords if keyword.arg in ("df", "degree")]
-        for argument in [*node.args[1:2], *named]:
-            size = getattr(argument, "value", self.scope.caller.get(ast.unparse(argument)))
-            if isinstance(size, int | float) and size > MAX_COLUMNS:
-                raise FormulaError(
-                    f"The term {shortened(ast.unparse(node))} asks for more than the limit "
-                    f"of {MAX_COLUMNS:,} design columns."
-                )

@@ -141,11 +141,10 @@ class _Expansion:
         if len(left) == 1 and left == right:
             name = label(*left.values())
             raise FormulaError(f"{name}{symbol}{name} is just {name}. Write I({name}**2).")
-        if symbol in ("/", "in"):
-            outer, inner = (left, right) if symbol == "/" else (right, left)
-            joint = _collected([tuple(factor for term in outer.values() for factor in term)])
-            return outer | _product(joint, inner)
-        return _product(left, right) if symbol == ":" else left | right | _product(left, right)
+        if symbol == "/":
+            joint = _collected([tuple(factor for term in left.values() for factor in term)])
+            return left | _product(joint, right)
+        return left | right | _product(left, right) if symbol == "*" else _product(left, right)
 
 
 def _power(base: _TermSet, symbol: str, exponent: Node) -> _TermSet:

@@ -33,7 +33,7 @@ class Basis:
 def cholesky(matrix: Array, ridge: float = 1e-14) -> Array:
     """The lower factor of a symmetric matrix near unit scale, with the least ridge it needs."""
     if not np.isfinite(matrix).all():
-        raise EstimationError("A model's sums of squares overflow. Rescale its largest columns.")
+        raise EstimationError("Its information matrix is not finite.")
     while True:
         factor, failed = lapack.dpotrf(matrix + ridge * np.eye(len(matrix)), lower=True)
         if not failed:
@@ -45,9 +45,11 @@ def find_basis(design: Design, weights: Array, gram: Array | None = None) -> Bas
     """Keep each column that the ones before it do not span, on the rows that have weight."""
     gram = _gram(design, weights) if gram is None else gram
     norms = np.sqrt(np.diag(gram))
+    for index in np.flatnonzero(~np.isfinite(norms)):
+        raise EstimationError(f"The squares of {design.columns[index].name} overflow. Rescale it.")
     noise = _ROUNDING * (norms + np.abs(design.centres) * norms[0])
     source = np.arange(design.width)
-    active = ~(norms <= noise)
+    active = norms > noise
     aliased = np.flatnonzero(~active).tolist()
     # One combination of all that vanishes on the fitted rows, each part on its own scale.
     null = np.zeros(design.width)

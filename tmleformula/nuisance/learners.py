@@ -12,7 +12,8 @@ from tmleformula.design import Array, Design
 from tmleformula.errors import TMLEError, listed, missing_extra
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.glm import Task, fit_glm
-from tmleformula.nuisance.library import LIBRARY, Predictor, Training, fitted
+from tmleformula.nuisance.library.members import LIBRARY
+from tmleformula.nuisance.library.training import Predictor, Training, fitted
 
 NUISANCES = ("outcome", "treatment", "missing")
 

@@ -22,6 +22,8 @@ from tmleformula.sample.columns import read_column
 from tmleformula.sample.record import Labels, Sample
 from tmleformula.sample.rows import choose_rows
 
+_PREVIEW = 20_000
+
 
 @dataclass(frozen=True)
 class Request:
@@ -85,23 +87,38 @@ def _settle(request: Request, roles: Roles, data: Any, names: list[str], scope: 
         if not isinstance(value, str | None):
             extras[option] = f"{option}=" if option in series else option
             series[extras[option]] = source.aligned(value, option, data, index)
-    columns = {name: read_column(values, name) for name, values in series.items()}
     outcome_only = set(roles.outcome.columns).difference(in_terms, extras.values())
-    kept = choose_rows(columns, outcome_only, extras.get("weights"), request.missing, len(index))
-    values = {name: kept.values(read, name) for name, read in columns.items()}
-    kept_index = index if kept.rows is None else index[kept.rows]
-    return _Settled(
-        Table({name: values[name] for name in in_formulas}, len(kept_index), len(index), scope),
-        kept.observed,
-        kept_index,
-        kept.notes,
-        {option: (values[name], name) for option, name in extras.items()},
-    )
+
+    def settled(series: Mapping[str, pd.Series[Any]], index: pd.Index[Any]) -> _Settled:
+        columns = {name: read_column(values, name) for name, values in series.items()}
+        kept = choose_rows(
+            columns, outcome_only, extras.get("weights"), request.missing, len(index)
+        )
+        values = {name: kept.values(read, name) for name, read in columns.items()}
+        kept_index = index if kept.rows is None else index[kept.rows]
+        return _Settled(
+            Table({name: values[name] for name in in_formulas}, len(kept_index), len(index), scope),
+            kept.observed,
+            kept_index,
+            kept.notes,
+            {option: (values[name], name) for option, name in extras.items()},
+        )
+
+    # Tidying a million different labels takes seconds, and an ID shows in the first rows.
+    if len(index) > 5 * _PREVIEW and any(series[name].dtype.kind in "OU" for name in in_terms):
+        try:
+            preview = settled({n: s.iloc[:_PREVIEW] for n, s in series.items()}, index[:_PREVIEW])
+        except DataError:
+            pass  # Only the whole table can say whether that is so, and in how many rows.
+        else:
+            text.check_covariate_ids(preview.table, roles.factors(), is_whole=False)
+    whole = settled(series, index)
+    text.check_covariate_ids(whole.table, roles.factors(), is_whole=True)
+    return whole
 
 
 def _assemble(request: Request, roles: Roles, settled: _Settled) -> Sample:
     table, extras = settled.table, settled.extras
-    text.check_covariate_ids(table, roles.factors())
     # The outcome's own columns may have gaps, and it is read from the rows that have none.
     with_outcome = _observed_rows(table, roles.outcome.columns, settled.observed)
     text.check_text(with_outcome, [roles.outcome])

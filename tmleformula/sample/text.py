@@ -22,7 +22,7 @@ _NUMBER = re.compile(
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?")
 
 
-def check_covariate_ids(table: Table, factors: Iterable[Expression]) -> None:
+def check_covariate_ids(table: Table, factors: Iterable[Expression], *, is_whole: bool) -> None:
     """Refuse a covariate of labels that nearly all differ, before any work is spent on them."""
     for factor in factors:
         name = factor.core().column
@@ -30,12 +30,12 @@ def check_covariate_ids(table: Table, factors: Iterable[Expression]) -> None:
         if not isinstance(values, pd.Categorical):
             continue
         count = np.count_nonzero(np.bincount(values.codes))
-        if count > min(MAX_COLUMNS, max(0.75 * table.n_rows, 20)):
+        if count > MAX_COLUMNS or (is_whole and count > max(0.75 * table.n_rows, 20)):
             if factor.column is not None and not values.ordered:
                 check_not_numbers(values[:1000], factor.column)
             raise DataError(
-                f"The term {factor.label} has {count:,} different labels in {table.n_rows:,} "
-                f"rows, such as {listed(map(repr, values[:3]))}, so it looks like an ID. Each "
+                f"The term {factor.label} has {count:,} different labels in "
+                f"{'' if is_whole else 'its first '}{table.n_rows:,} rows, such as {listed(map(repr, values[:3]))}, so it looks like an ID. Each "
                 f"label takes a design column, and the limit is {MAX_COLUMNS:,} or the number "
                 "of rows. Leave it out, or pass it as cluster=."
             )
