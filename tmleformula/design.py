@@ -98,7 +98,7 @@ class Design:
         sparse = sum(part.width for part in self.parts if isinstance(part, Sparse))
         dense = self.width - sparse
         # Each block adds to a Gram matrix, which must not cost more than its rows do.
-        size = max(1024, min(2**17 // dense, 2 * BLOCK_ROWS), min(sparse**2, 2**21 // dense))
+        size = max(1024, min(max(sparse**2, BLOCK_ROWS), 2**21 // dense))
         return ((rows, self.take(rows)) for rows in blocks(self.n_rows, size))
 
     def in_arm(self, arm: int) -> Design:
@@ -221,7 +221,7 @@ def _tdot(part: Part, values: Array) -> Array:
     if isinstance(part, Sparse):
         sums = np.array([np.bincount(part.codes, row * part.values, part.width) for row in flat])
     else:
-        sums = flat @ part.T
+        sums = (part @ flat.T).T
     return sums.reshape(*values.shape[:-1], -1)
 
 
@@ -234,6 +234,9 @@ def _cross(left: Part, right: Part, weights: Array) -> Array:
         return _tdot(replace(right, values=right.values * weights), _dense(left))
     if isinstance(left, Sparse):
         return _cross(right, left, weights).T
+    if left is right and weights.min() >= 0:
+        rooted = left * np.sqrt(weights)  # A matrix times its own transpose takes half the work.
+        return np.asarray(rooted @ rooted.T)
     return _tdot(left, right * weights).T
 
 

@@ -19,7 +19,7 @@ _SUBSAMPLE_STRIDE = 17
 _SUBSAMPLE_FROM = 40_000
 
 # Tolerances for the Newton decrement, relative to the loss at the start.
-_CONVERGED = 1e-16
+_CONVERGED = 1e-14
 _FLAT = 1e-11  # A coefficient that heads for infinity is followed this far.
 _SAFE = 1e-9  # A step this small is taken on trust, as the loss cannot resolve it.
 
