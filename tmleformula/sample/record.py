@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tmleformula.design import Array, Design
+from tmleformula.design import Array, Design, blocks
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,11 @@ class Sample:
 
     def cell_totals(self, values: Array | None = None) -> Array:
         """Sums of values, or counts of rows, with the shape (groups, arms)."""
-        totals = np.bincount(self.cells(), values, self.n_groups * self.n_arms)
+        cells, totals = self.cells(), np.zeros(self.n_groups * self.n_arms)
+        for rows in blocks(self.n_rows):  # bincount copies its arguments, to wider types.
+            totals += np.bincount(
+                cells[rows], None if values is None else values[rows], len(totals)
+            )
         return totals.reshape(self.n_groups, self.n_arms)
 
     def cell_clusters(self) -> Array:
