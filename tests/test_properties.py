@@ -135,11 +135,12 @@ TABLE = simulated(120).assign(
     one=1, gaps=lambda d: d.x.where(d.seen), day=pd.date_range("2020", periods=120)
 )
 names = st.sampled_from([*TABLE, "x", "z", "g", "age", "nope", "`x`"])
-calls = st.sampled_from(
-    "I({}) C({}) log({}) np.exp({}) center({}) scale({}) poly({},2) bs({},df=4) cr({},df=3) lag({}) "
-    "I({}^2) I({}>0) I(1/{}) I({}-{}) I({}*{}) I({}&{}) I(~{}) I({}=='north') C({},contr.poly) "
-    "C({},Treatment(1)) C({},levels=[0]) Q('{}') I({}[0]) hashed({},levels=3) I({}.mean()) C({},{})".split()
-)
+CALLS = """
+    I({}) C({}) log({}) np.exp({}) center({}) scale({}) poly({},2) bs({},df=4) cr({},df=3) lag({})
+    I({}^2) I({}>0) I(1/{}) I({}-{}) I({}*{}) I({}&{}) I(~{}) I({}=='north') C({},contr.poly)
+    C({},Treatment(1)) C({},levels=[0]) Q('{}') I({}[0]) hashed({},levels=3) I({}.mean()) C({},{})
+"""
+calls = st.sampled_from(CALLS.split())
 atoms = names | st.builds(lambda call, left, right: call.format(left, right), calls, names, names)
 term_lists = st.recursive(
     atoms | st.sampled_from([".", "1"]),

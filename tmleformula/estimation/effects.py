@@ -93,7 +93,7 @@ def estimate_effects(sample: Sample, nuisances: Nuisances, targeting: Targeting)
 
     contrasts = contrasts_by_repeat(sample, nuisances, targeting, means)
     inference = infer(contrasts, sample, targeting)
-    if not (np.isfinite(inference.estimate).all() and (0 < inference.std_error).all()) or not (
+    if not (np.isfinite(inference.estimate).all() and (inference.std_error > 0).all()) or not (
         np.isfinite(inference.covariance).all()
     ):
         raise EstimationError(

@@ -56,8 +56,8 @@ def covariance(estimates: Sequence[Estimate], clusters: Array | None) -> Array:
         parts = [cluster_sums(np.concatenate(parts) - means, clusters)]
         means = np.zeros_like(means)
     n_units = parts[0].shape[1]
-    total = np.zeros((len(means), len(means)))
+    total: Array = np.zeros((len(means), len(means)))
     for units in blocks(n_units):
         centred = np.concatenate([part[:, units] for part in parts]) - means
         total += centred @ centred.T
-    return total * (n_units / (n_units - 1) / n_rows**2)
+    return np.asarray(total * (n_units / (n_units - 1) / n_rows**2))

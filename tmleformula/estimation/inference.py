@@ -39,7 +39,7 @@ class Wald:
     def critical(self, alpha: float) -> Array:
         from scipy.special import ndtri, stdtrit
 
-        return -np.where(np.isinf(self.df), ndtri(alpha / 2), stdtrit(self.df, alpha / 2))
+        return np.where(np.isinf(self.df), -ndtri(alpha / 2), -stdtrit(self.df, alpha / 2))
 
     def statistic(self) -> Array:
         return np.asarray(self.estimate / self.std_error)
@@ -48,7 +48,7 @@ class Wald:
         from scipy.special import ndtr, stdtr
 
         tail = -np.abs(self.statistic())
-        return 2 * np.where(np.isinf(self.df), ndtr(tail), stdtr(self.df, tail))
+        return np.where(np.isinf(self.df), 2 * ndtr(tail), 2 * stdtr(self.df, tail))
 
     def limits(self, alpha: float) -> tuple[Array, Array]:
         margin = self.critical(alpha) * self.std_error

@@ -58,7 +58,7 @@ def _one_step(
     clusters: Array,
     updated: Array,
 ) -> tuple[Array, Array, Array]:
-    """One group's means, each row's part in their fall without its cluster, and clusters' shares."""
+    """A group's means, each row's part in their fall without its cluster, and cluster shares."""
     population, (n_arms, n_rows) = update.population, updated.shape
     parts, by_step = np.zeros((2, 2, n_arms, n_rows))
     members, weights = np.zeros(n_rows), np.zeros((n_arms, n_rows))

@@ -38,7 +38,8 @@ def unit_scale(problem: Problem, bounds: tuple[float, float] | None) -> UnitScal
         if outside := np.count_nonzero((outcome < bounds[0]) | (outcome > bounds[1])):
             raise DataError(
                 f"{problem.sample.labels.outcome} is outside outcome_bounds={bounds} in "
-                f"{counted(int(outside), 'row')}: it runs from {outcome.min():g} to {outcome.max():g}."
+                f"{counted(int(outside), 'row')}: it runs from {outcome.min():g} "
+                f"to {outcome.max():g}."
             )
         return UnitScale(bounds[0], bounds[1] - bounds[0], _CLIP)
     if problem.sample.is_binary:

@@ -77,7 +77,9 @@ def categories(values: Any, contrasts: Any = None, *, levels: Any = None) -> Cat
         return Categories(codes, pd.Index(found), pd.api.types.is_numeric_dtype(found), contrasts)
     used = np.bincount(values.codes + np.intp(1), minlength=len(values.categories) + 1)[1:] > 0
     renumbered = np.append(np.cumsum(used) - 1, -1)
-    return Categories(renumbered[values.codes], values.categories[used], values.ordered, contrasts)
+    return Categories(
+        renumbered[values.codes], values.categories[used], bool(values.ordered), contrasts
+    )
 
 
 def as_numbers(values: Any) -> Any:
@@ -195,7 +197,9 @@ class _Binder(ast.NodeTransformer):
         value = scope.caller.get(node.id, scope.function(node.id))
         if node.id in ("np", "pd", "contr") and not isinstance(value, type(np)):
             value = FUNCTIONS[node.id]
-        is_array = isinstance(value, pd.Series | pd.DataFrame | list) or getattr(value, "ndim", 0)
+        is_array = isinstance(value, pd.Series | pd.DataFrame | list) or getattr(
+            value, "shape", None
+        )
         if is_array and hasattr(value, "__len__") and len(value) == self.table.n_source:
             raise FormulaError(
                 f"{node.id} has a value for each row, but is not a column, so its rows cannot be "
@@ -220,7 +224,7 @@ class _Binder(ast.NodeTransformer):
         name = called(node)
         if name is None:
             return self.generic_visit(node)
-        function = categories if name == "C" else self.table.scope.function(name)
+        function: Any = categories if name == "C" else self.table.scope.function(name)
         arguments = [self.visit(argument) for argument in node.args[1:]]
         for first in node.args[:1]:
             if name == "C" and (column := column_of(first)) is not None:

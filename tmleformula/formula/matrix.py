@@ -86,7 +86,8 @@ class DesignBuilder:
             if codes.min() >= 0 and not ((codes != observed.codes) & own).any():
                 return replace(observed, codes=codes)
         elif isinstance(factor, Numbers) and isinstance(observed, Numbers):
-            if evaluator.expression.column is not None or _agree(factor, observed, own):
+            is_plain = evaluator.expression.column is not None
+            if is_plain or _agree(factor, observed, own):
                 return factor
         raise refusal
 

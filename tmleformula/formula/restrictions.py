@@ -21,6 +21,7 @@ def read_restrictions(given: Any, names: Sequence[str]) -> tuple[Array, Array]:
             plain = {name: f"_row{index}" for index, name in enumerate(names)}
             longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
             text = re.sub(rf"(?<!\w)(?:{longest_first})(?!\w)", lambda m: plain[m[0]], given)
+            text = re.sub(r"([=,])\s*([-+])", r"\1 0 \2", text)  # It reads "= -" as one operator.
             parsed = LinearConstraints.from_spec(text, list(plain.values()))
             given = (parsed.constraint_matrix, parsed.constraint_values)
         matrix, values = given if isinstance(given, tuple) else (given, 0.0)
@@ -29,7 +30,7 @@ def read_restrictions(given: Any, names: Sequence[str]) -> tuple[Array, Array]:
         valid = matrix.shape[1:] == (len(names),) and np.isfinite([*matrix.flat, *values]).all()
     except Exception:  # formulaic raises several unrelated types for text it cannot read.
         valid = False
-    if not valid or not matrix.any(axis=1).all():
+    if not valid or not matrix.size or not matrix.any(axis=1).all():
         raise TMLEError(
             f"r_matrix must be a matrix with one column for each of the rows {listed(names)}, "
             f"a pair (matrix, values), or text such as '{names[0]} = 0'."

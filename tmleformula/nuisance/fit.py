@@ -206,7 +206,8 @@ def _check(
 
 
 def _redundancy_notes(tasks: list[Task], bases: list[Basis]) -> list[str]:
-    dropped, notes = {}, []
+    dropped: dict[str, None] = {}
+    notes = []
     for task, basis in zip(tasks, bases, strict=True):
         if task.name in ("outcome", "treatment") and (redundant := _redundant(task, basis)):
             dropped.update({task.design.columns[index].name: None for index in redundant})
@@ -216,8 +217,6 @@ def _redundancy_notes(tasks: list[Task], bases: list[Basis]) -> list[str]:
                     "outcome in some arm, and the outcome model borrows from other categories."
                 )
     if dropped:
-        notes.insert(
-            0,
-            f"{counted(len(dropped), 'column')} dropped as constant or collinear: {listed(dropped)}.",
-        )
+        count = counted(len(dropped), "column")
+        notes.insert(0, f"{count} dropped as constant or collinear: {listed(dropped)}.")
     return notes

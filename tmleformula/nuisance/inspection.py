@@ -18,7 +18,10 @@ from tmleformula.sample.record import Sample
 class WeightedMNLogit(sm.MNLogit):  # type: ignore[misc]
     """statsmodels' multinomial logit with sampling weights, which it does not take itself."""
 
-    row_weights: Array
+    def __init__(self, endog: Any, exog: Any, row_weights: Array, **options: Any) -> None:
+        super().__init__(endog, exog, **options)
+        self.row_weights = row_weights
+        self._init_keys.append("row_weights")  # The summary refits a null model from these.
 
     def loglike(self, params: Array) -> float:
         return float(self.loglikeobs(params).sum(axis=1) @ self.row_weights)
@@ -53,8 +56,10 @@ def as_statsmodels(glm: GLM, sample: Sample, index: pd.Index[Any]) -> Any:
         options = {"cov_type": "cluster", "cov_kwds": {"groups": sample.clusters[rows]}}
     with warnings.catch_warnings(action="ignore"):
         if isinstance(task.family, Multinomial):
-            model = (sm.MNLogit if labels.weights is None else WeightedMNLogit)(endog, exog)
-            model.row_weights = weights
+            is_weighted = labels.weights is not None
+            model = (
+                WeightedMNLogit(endog, exog, weights) if is_weighted else sm.MNLogit(endog, exog)
+            )
             model._ynames_map = dict(enumerate(labels.exposure.levels))
             return model.fit(disp=False, maxiter=100, **options)
         if isinstance(task.family, FromStatsmodels):

@@ -147,7 +147,7 @@ def predict_held_out(
         return fit_glm(replace(task, weights=weights), basis).predictions[:, held_out]
     rows = np.flatnonzero(weights)
     response = task.response[rows]
-    classes = np.zeros(1)
+    classes: Array = np.zeros(0, np.intp)
     if task.is_class:
         classes, response = np.unique(response.astype(np.intp), return_inverse=True)
     features = scaling.features(task.design.take(rows))

@@ -79,8 +79,8 @@ def solve(basis: Basis, family: Family, response: Array, weights: Array) -> Solu
         return Solution(start + covariance @ score, covariance)
     likelihood = Likelihood(design, basis.active, family, response, weights)
     if design.n_rows >= max(_SUBSAMPLE_FROM, 50 * _SUBSAMPLE_STRIDE * start.size):
-        rows = np.arange(0, design.n_rows, _SUBSAMPLE_STRIDE)
-        some = Likelihood(design.take(rows), basis.active, family, response[rows], weights[rows])
+        few = np.arange(0, design.n_rows, _SUBSAMPLE_STRIDE)
+        some = Likelihood(design.take(few), basis.active, family, response[few], weights[few])
         try:
             if (rough := newton(some, start, norms)).is_finite:
                 return newton(likelihood, rough.coefficients, norms)

@@ -45,7 +45,8 @@ def cross_fit(
     members = [(i, j) for i, stack in enumerate(stacks) for j in range(len(stack.learners))]
     jobs = list(product(range(len(splits)), members, range(n_folds)))
     outputs = iter(parallel_map(_fit_fold, (stacks, splits, seed), jobs, n_jobs, "Cross-fitting"))
-    fits, notes = [], {}
+    fits: list[list[Stacked]] = []
+    notes: dict[str, str] = {}
     for folds in splits:
         fits.append([])
         for stack in stacks:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from tmleformula.design import Array
 from tmleformula.errors import TMLEError, missing_extra, shortened
 from tmleformula.report import frames
 from tmleformula.report.analysis import Analysis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.ticker import Locator
 
 # From the palette of Okabe and Ito, which is safe for colour-blind readers.
 _BLUE, _ORANGE, _GREY = "#0072B2", "#E69F00", "0.35"
@@ -28,7 +30,7 @@ def plot_overlap(analysis: Analysis, ax: Axes | None) -> Axes:
     propensity, floors = analysis.predictions("treatment"), analysis.overlap.floors.max(axis=0)
     edges = np.linspace(0, 1, _BINS + 1)
 
-    def percentages(arm: int, rows: np.ndarray) -> np.ndarray:
+    def percentages(arm: int, rows: Array) -> Array:
         counts = np.histogram(propensity[arm, rows], _BINS, (0, 1), weights=sample.weights[rows])[0]
         return np.asarray(100 * counts / counts.sum())
 
@@ -36,15 +38,15 @@ def plot_overlap(analysis: Analysis, ax: Axes | None) -> Axes:
     shown = [1] if sample.n_arms == 2 else list(range(sample.n_arms))
     pairs = [[percentages(a, sample.arm == a), percentages(a, sample.arm != a)] for a in shown]
     reach = 1.25 * float(np.max(pairs))
-    ticks = {}
+    steps = _round_steps(4 if len(shown) == 1 else 2).tick_values(0, reach)
+    ticks: dict[float, str] = {}
     for place, (arm, pair) in enumerate(zip(shown, pairs, strict=True)):
         base = -2 * reach * place
         names = [labels.arm(arm), labels.arm(0) if sample.n_arms == 2 else "other arms"]
         for sign, heights, colour, name in zip((1, -1), pair, (_BLUE, _ORANGE), names, strict=True):
             ax.stairs(base + sign * heights, edges, baseline=base, fill=True, color=colour)
             ax.text(0.5, base + sign * 0.9 * reach, _plain(name), ha="center", va="center", size=9)
-            step = float(f"{0.6 * reach:.1g}")
-            ticks |= {base: "0", base + sign * step: f"{step:g}"}
+            ticks |= {base + sign * step: f"{step:g}" for step in steps if step < 0.9 * reach}
         ax.axhline(base, color="black", linewidth=0.6)
         marks = [floors[arm]]
         if sample.n_arms == 2:  # An arm that is the population is not in a denominator.
@@ -76,7 +78,7 @@ def plot_balance(analysis: Analysis, ax: Axes | None) -> Axes:
     ax = _axes(ax, max(1.6 + 0.25 * min(len(table), 8), 1.2 + _INCHES_PER_LABEL * len(table)))
     places = _label_rows(ax, list(table.index))
     ax.hlines(places, table["before"], table["after"], color="0.8", linewidth=1)
-    style = {"linestyle": "", "markersize": 5, "clip_on": False}
+    style: dict[str, Any] = {"linestyle": "", "markersize": 5, "clip_on": False}
     ax.plot(
         table["before"],
         places,
@@ -86,8 +88,8 @@ def plot_balance(analysis: Analysis, ax: Axes | None) -> Axes:
         mew=1.3,
         label="Before weighting",
         **style,
-    )  # type: ignore[arg-type]
-    ax.plot(table["after"], places, "D", color=_BLUE, label="After weighting", **style)  # type: ignore[arg-type]
+    )
+    ax.plot(table["after"], places, "D", color=_BLUE, label="After weighting", **style)
     ax.axvline(0.1, color=_GREY, linestyle="dashed", linewidth=1, label="0.1")
     ax.set(xlim=(0, None), xlabel=title, ylabel="Covariate")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderpad=0)
@@ -105,7 +107,7 @@ def plot_comparison(analysis: Analysis, ax: Axes | None, alpha: float) -> Axes:
     if table.index.nlevels > 1:
         table = table.iloc[np.arange(len(table)).reshape(-1, len(analysis.row_names)).T.ravel()]
         names = [f"{term}: {estimator}" for estimator, term in table.index]
-    is_ours = list(table.index.get_level_values("estimator") == "TMLE")
+    is_ours = [name == "TMLE" for name in table.index.get_level_values("estimator")]
     return _forest(analysis, table, names, is_ours, ax, alpha, "Estimator")
 
 
@@ -120,8 +122,7 @@ def _forest(
 ) -> Axes:
     ax = _axes(ax, 1.3 + (0.35 if len(table) <= 12 else 0.22) * len(table))
     estimand, places = analysis.estimand, _label_rows(ax, names)
-    if estimand.is_ratio:
-        _log_axis(ax)
+    ax.set_xscale("log" if estimand.is_ratio else "linear")
     if estimand.is_contrast:
         ax.axvline(int(estimand.is_ratio), color=_GREY, linestyle="dashed", linewidth=1)
     rows = table[["estimate", "conf_low", "conf_high"]].to_numpy()
@@ -143,22 +144,31 @@ def _forest(
         ax.plot(
             estimate, place, "D" if ours else "o", color=colour, mfc=colour if ours else "white"
         )
+    if estimand.is_ratio:
+        _label_log_axis(ax)
     outcome, level = analysis.sample.labels.outcome, f"{100 * (1 - alpha):g}%"
     ax.set_xlabel(_plain(f"{analysis.title}, {outcome} ({level} confidence interval)"))
     ax.set_ylabel(ylabel)
     return ax
 
 
-def _log_axis(ax: Axes) -> None:
-    from matplotlib.ticker import LogFormatter
+def _label_log_axis(ax: Axes) -> None:
+    """Plain numbers, and enough of them when the ratios span less than a power of ten."""
+    from matplotlib.ticker import LogLocator
 
-    class Plain(LogFormatter):
-        def __call__(self, x: float, pos: int | None = None) -> str:
-            return f"{x:g}" if super().__call__(x, pos) else ""
+    low, high = ax.get_xlim()
+    in_each_decade = (1, 2, 5) if high < 1000 * low else (1,)
+    ax.xaxis.set_major_locator(
+        _round_steps(6) if high < 5 * low else LogLocator(subs=in_each_decade)
+    )
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.minorticks_off()
 
-    ax.set_xscale("log")
-    ax.xaxis.set_major_formatter(Plain())
-    ax.xaxis.set_minor_formatter(Plain(minor_thresholds=(2, 0.5)))
+
+def _round_steps(count: int) -> Locator:
+    from matplotlib.ticker import MaxNLocator
+
+    return MaxNLocator(count, steps=[1, 2, 5, 10])
 
 
 def _axes(ax: Axes | None, height: float) -> Axes:

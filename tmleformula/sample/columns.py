@@ -64,7 +64,7 @@ def _times(series: pd.Series[Any]) -> Read:
     values = series.array if isinstance(series.dtype, pd.DatetimeTZDtype) else series.to_numpy()
     if values.dtype == object:
         values = pd.to_datetime(series.astype(object), utc=True).array
-    return Read(values, _any(series.isna().to_numpy()))  # type: ignore[arg-type]
+    return Read(values, _any(series.isna().to_numpy()))
 
 
 def _labels(codes: Array, distinct: pd.Index[Any], *, declared: bool) -> Read:

@@ -33,11 +33,12 @@ def check_covariate_ids(table: Table, factors: Iterable[Expression], *, is_whole
         if count > MAX_COLUMNS or (is_whole and count > max(0.75 * table.n_rows, 20)):
             if factor.column is not None and not values.ordered:
                 check_not_numbers(values[:1000], factor.column)
+            rows = f"{'' if is_whole else 'its first '}{table.n_rows:,} rows"
             raise DataError(
-                f"The term {factor.label} has {count:,} different labels in "
-                f"{'' if is_whole else 'its first '}{table.n_rows:,} rows, such as {listed(map(repr, values[:3]))}, so it looks like an ID. Each "
-                f"label takes a design column, and the limit is {MAX_COLUMNS:,} or the number "
-                "of rows. Leave it out, or pass it as cluster=."
+                f"The term {factor.label} has {count:,} different labels in {rows}, such as "
+                f"{listed(map(repr, values[:3]))}, so it looks like an ID. Each label takes a "
+                f"design column, and the limit is {MAX_COLUMNS:,} or the number of rows. "
+                "Leave it out, or pass it as cluster=."
             )
 
 

@@ -112,7 +112,7 @@ def read_weights(values: Values, name: str) -> Array:
 def read_clusters(values: Values, name: str) -> Array:
     if isinstance(values, pd.Categorical) and not values.ordered:
         check_case(values, name)
-    codes, distinct = pd.factorize(values)
+    codes, distinct = pd.Series(values, copy=False).factorize()
     if len(distinct) < 2:
         raise DataError(f"The column {name!r} puts all rows in 1 cluster. At least 2 are needed.")
     return np.asarray(codes)
@@ -144,7 +144,7 @@ def _two_values(values: Array, name: str, role: str) -> Categories:
     return Categories((values != low).view(np.int8), pd.Index(sorted({low, high})), declared=True)
 
 
-def _find_reference(reference: object, levels: list[Any], name: str) -> int:
+def _find_reference(reference: Any, levels: list[Any], name: str) -> int:
     def spelling(level: object) -> object:
         text = level_name(level).strip()
         return TRUTH.get(text.lower(), text)
@@ -152,7 +152,7 @@ def _find_reference(reference: object, levels: list[Any], name: str) -> int:
     for index, level in enumerate(levels):
         if np.ndim(reference) == 0 and (
             level == reference or spelling(level) == spelling(reference)
-        ):  # type: ignore[arg-type]
+        ):
             return index
     raise TMLEError(
         f"reference={reference!r} is not a level of {name}. "

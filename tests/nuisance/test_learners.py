@@ -1,0 +1,264 @@
+"""Cross-fitting, stacking, and users' own estimators."""
+
+import pickle
+import sys
+import warnings
+from typing import ClassVar
+
+import numpy as np
+import pytest
+from pytest import approx
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import LinearSVC
+
+from tests.data import assert_same, numbers, simulated
+from tests.studies import designs
+from tmleformula import DataError, EstimationError, TMLEError, tmle
+
+pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
+
+DATA = simulated(400).assign(lost=lambda d: d.y.where(d.seen), row=np.arange(400))
+FORMULA = "y ~ a | x + z + g"
+
+
+class Spy(BaseEstimator):
+    """Records which rows it is trained on and which it predicts, by the first feature."""
+
+    calls: ClassVar[list] = []
+
+    @staticmethod
+    def rows(features):
+        return np.rint(features[:, 0] * DATA.row.std(ddof=0) + DATA.row.mean()).astype(int)
+
+    def fit(self, features, y):
+        self.trained_, self.mean_ = self.rows(features), np.mean(y)
+        return self
+
+    def predict(self, features):
+        self.calls.append((self.trained_, self.rows(features)))
+        return np.full(len(features), self.mean_)
+
+
+class SpyClassifier(Spy):
+    def predict_proba(self, features):
+        return np.column_stack([1 - self.predict(features), self.predict(features)])
+
+
+@pytest.mark.parametrize("unit", ["row", "site"])
+def test_no_row_or_cluster_is_predicted_by_a_model_that_saw_it(unit):
+    Spy.calls.clear()
+    learner = {"outcome": Spy(), "treatment": SpyClassifier(), "missing": SpyClassifier()}
+    cluster = None if unit == "row" else unit
+    tmle(
+        "lost ~ [took ~ offer] | row + x",
+        DATA,
+        learner=learner,
+        missing="model",
+        cluster=cluster,
+        repeats=2,
+    )
+    for trained, predicted in Spy.calls:
+        assert len(trained) > 200
+        assert set(DATA[unit][trained]).isdisjoint(DATA[unit][predicted])
+    counts = np.bincount(np.concatenate([predicted for _, predicted in Spy.calls]))
+    assert counts.tolist() == [2 * (2 + 2 + 4 + 4)] * 400  # Every row, by every model, per repeat.
+
+
+def test_folds_are_stratified():
+    Spy.calls.clear()
+    tmle("event ~ a | row", DATA, learner={"treatment": SpyClassifier()})
+    cells = [np.bincount((2 * DATA.a + DATA.event)[rows]) for _, rows in Spy.calls]
+    assert np.ptp(cells, axis=0).max() <= 1
+
+
+def test_an_arm_needs_as_many_clusters_as_folds():
+    with pytest.raises(DataError, match="a = 1 has 4 clusters of 'site'.*5 folds"):
+        tmle(
+            FORMULA,
+            DATA.assign(a=DATA.site < 4).astype({"a": int}),
+            cluster="site",
+            learner="super",
+        )
+
+
+def test_the_super_learner_finds_what_glms_miss():
+    data = designs.curved(np.random.default_rng(0))
+    result = tmle("y ~ a | .", data, learner="super")
+    assert tmle("y ~ a | .", data).params.item() > 2
+    assert abs(result.params.item() - 1) < 3 * result.bse.item() < 0.2
+    weights = result.learner_weights
+    assert weights.weight.groupby("nuisance").sum().tolist() == approx([1, 1])
+    assert weights.weight.min() >= 0
+    assert weights.cv_loss["outcome"].min() == approx(1, abs=0.1)  # The variance of the noise.
+    assert "glm, splines, selection, rules, boosting" in str(result)
+    assert "5 folds" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("design", "member"), [(designs.steps, "rules"), (designs.sparse, "selection")]
+)
+def test_each_hard_design_has_its_learner(design, member):
+    result = tmle("y ~ a | .", design(np.random.default_rng(0)), learner={"outcome": "super"})
+    assert result.learner_weights.cv_loss["outcome", member] == approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ a | x + z", {"estimand": "att", "weights": "w", "cluster": "site"}),
+        ("event ~ a | x + g", {"estimand": "or"}),
+        ("count ~ a | x", {"estimand": "rr", "family": "poisson"}),
+        ("lost ~ arm | x + z", {"missing": "model", "weights": "w"}),
+        ("event ~ a | x", {"by": "b", "repeats": 2}),
+        ("y ~ [took ~ offer] | x + z", {"cluster": "site", "trim": 0.3}),
+        ("y ~ [I(took * offer) ~ offer] | x", {"repeats": 2}),
+        ("y ~ a", {}),
+    ],
+)
+def test_the_super_learner_combines_with_every_design(formula, options):
+    result = tmle(formula, DATA, learner="super", folds=3, **options)
+    glm = tmle(formula, DATA, **(options | {"repeats": 1}))
+    assert (abs(result.params - glm.params) < 1.5 * glm.bse).all()
+    assert list(result.bse) == approx(list(glm.bse), rel=0.35)
+    assert not any("learner" in note for note in result.notes)
+
+
+def test_the_super_learner_ignores_units_and_redundancy():
+    moved = DATA.assign(x=1e-8 * DATA.x, z=1e10 * DATA.z, y=1e6 * DATA.y, copy=DATA.z)
+    result = tmle(FORMULA + " + copy", moved, learner="super")
+    assert numbers(result) / 1e6 == approx(numbers(tmle(FORMULA, DATA, learner="super")), rel=1e-4)
+
+
+def test_more_columns_than_rows():
+    data = designs.sparse(np.random.default_rng(0), n=55)
+    result = tmle("y ~ a | .", data, learner="super")
+    assert abs(result.params.item() - 1) < 4 * result.bse.item()
+    assert "The learner glm of the outcome model failed" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_scikit_learns_glms_give_our_cross_fitted_glms(weights):
+    learner = {
+        "outcome": make_pipeline(FunctionTransformer(lambda x: x), LinearRegression()),
+        "treatment": LogisticRegression(C=1e12, tol=1e-10, solver="newton-cholesky"),
+    }
+    result = tmle(FORMULA, DATA, learner=learner, weights=weights)
+    assert_same(result, tmle(FORMULA, DATA, folds=5, weights=weights), rtol=1e-6)
+    assert_same(pickle.loads(pickle.dumps(result)), result)  # Although the lambda does not pickle.
+
+
+def test_cross_fitted_standard_error_by_hand():
+    result = tmle(FORMULA, DATA, folds=5, propensity_bound=0, outcome_bounds=(0, 30))
+    p, a = result.predictions, DATA.a
+    unit = p[["targeted[0]", "targeted[1]"]].to_numpy().T / 30
+    clever, slopes = np.array([-1 / (1 - p.propensity), 1 / p.propensity]), unit * (1 - unit)
+    own_clever, own_unit, own_slope = (
+        np.where(a, *values[::-1]) for values in (clever, unit, slopes)
+    )
+    information = own_clever**2 * own_slope
+    multiplier = max((np.abs(clever) * slopes).sum() / information.sum(), 1)
+    score = own_clever * (DATA.y / 30 - own_unit) / (1 - information / information.sum())
+    influence = 30 * (unit[1] - unit[0] + multiplier * score)
+    assert result.bse.item() == approx(influence.std(ddof=1) / 20)
+
+
+def test_users_estimators_are_cloned_and_seeded():
+    learner = {
+        "outcome": RandomForestRegressor(10),
+        "treatment": [RandomForestClassifier(10), "glm"],
+    }
+    first, again, other = (tmle(FORMULA, DATA, learner=learner, seed=seed) for seed in (1, 1, 2))
+    assert_same(first, again, rtol=0)
+    assert first.params.item() != other.params.item()
+    assert not hasattr(learner["outcome"], "estimators_")
+    assert learner["outcome"].random_state is None
+
+
+def test_a_search_takes_the_weights():
+    search = GridSearchCV(Ridge(), {"alpha": [1e-9]}, cv=2)
+    result = tmle(FORMULA, DATA, learner={"outcome": search}, weights="w")
+    assert_same(result, tmle(FORMULA, DATA, folds=5, weights="w"), rtol=1e-6)
+
+
+def test_stacking_prefers_the_better_learner():
+    result = tmle(FORMULA, DATA, learner={"outcome": [DummyRegressor(), Ridge(), Ridge(1e9)]})
+    weights = result.learner_weights.loc["outcome"]
+    assert list(weights.index) == ["DummyRegressor", "Ridge", "Ridge 2"]
+    assert weights.weight["Ridge"] > 0.9
+    assert weights.cv_loss["DummyRegressor"] == approx(DATA.y.var(), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        (FORMULA, {"learner": {"outcome": RandomForestClassifier()}}, "needs a regressor"),
+        (FORMULA, {"learner": {"outcome": LinearSVC()}}, "needs a regressor"),
+        (FORMULA, {"learner": {"treatment": Ridge()}}, "needs a classifier.*Ridge"),
+        (FORMULA, {"learner": {"treatment": LinearSVC()}}, "predict_proba"),
+        ("event ~ a | x", {"learner": {"outcome": ["glm", Ridge()]}}, "needs a classifier"),
+        (FORMULA, {"learner": {"outcome": KNeighborsRegressor()}, "weights": "w"}, "sample_weight"),
+        (FORMULA, {"learner": {"outcome": Ridge}}, "not a learner"),
+        (FORMULA, {"learner": Ridge()}, "dict"),
+        (FORMULA, {"learner": {"outcome": Ridge()}, "family": "poisson"}, "applies to a GLM"),
+    ],
+)
+def test_unsuitable_learners(formula, options, message):
+    with pytest.raises(TMLEError, match=message):
+        tmle(formula, DATA, **options)
+
+
+class Broken(RegressorMixin, BaseEstimator):
+    def fit(self, features, y):
+        raise RuntimeError("out of ink")
+
+
+class Complaining(ClassifierMixin, BaseEstimator):
+    def fit(self, features, y):
+        warnings.warn("did not converge", stacklevel=1)
+        return self
+
+    def predict_proba(self, features):
+        return np.full((len(features), 2), 0.5)
+
+
+def test_a_failing_learner_is_left_out_with_a_note():
+    result = tmle(FORMULA, DATA, learner={"outcome": [Broken(), "glm"]})
+    assert_same(result, tmle(FORMULA, DATA, folds=5))
+    assert (
+        "Broken of the outcome model failed and was left out (RuntimeError: out of ink)"
+        in result.notes[-1]
+    )
+    with pytest.raises(EstimationError, match="Every learner of the outcome model.*out of ink"):
+        tmle(FORMULA, DATA, learner={"outcome": [Broken(), Broken()]})
+
+
+def test_a_learners_warning_becomes_a_note():
+    assert "did not converge" in tmle(FORMULA, DATA, learner={"treatment": Complaining()}).notes[0]
+
+
+def test_repeats_give_the_median(monkeypatch):
+    from tmleformula.nuisance import fit
+
+    splits, assign = [], fit.assign_folds
+    monkeypatch.setattr(fit, "assign_folds", lambda *a: splits.append(assign(*a)) or splits[-1])
+    result = tmle(FORMULA, DATA, folds=3, repeats=3)
+    monkeypatch.setattr(fit, "assign_folds", lambda *_: splits.pop())
+    estimates, errors = np.array([numbers(tmle(FORMULA, DATA, folds=3)) for _ in range(3)]).T
+    median = np.median(estimates)
+    assert numbers(result) == approx(
+        [median, np.sqrt(np.median(errors**2 + (estimates - median) ** 2))]
+    )
+
+
+def test_without_scikit_learn(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn", None)
+    with pytest.raises(ImportError, match="extra 'ml'"):
+        tmle(FORMULA, DATA, learner="super")
+    assert tmle(FORMULA, DATA, folds=3).nobs == 400

@@ -1,0 +1,83 @@
+"""The plots draw the result's own numbers, with users' text as text."""
+
+import sys
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from pytest import approx
+
+from tests.data import simulated
+from tmleformula import TMLEError, tmle
+
+DATA = simulated(500)
+PLOTS = ["plot_overlap", "plot_balance", "plot_effects", "plot_comparison"]
+
+
+@pytest.fixture(autouse=True)
+def _close_figures(monkeypatch):
+    monkeypatch.setattr(pyplot, "show", lambda: pytest.fail("A plot called show()."))
+    yield
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("plot", PLOTS)
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ a | x + g", {"estimand": "att", "weights": "w"}),
+        ("event ~ arm | x + g", {"estimand": "rr", "by": "b"}),
+        ("y ~ [took ~ b] | x", {"folds": 2}),
+        (r"`$\no$` ~ `$\bad$` | `_$\wrong$`", {"estimand": "means"}),
+    ],
+)
+def test_every_plot_draws_on_the_given_axes(plot, formula, options):
+    data = DATA.assign(**{r"$\no$": DATA.y, r"$\bad$": DATA.a, r"_$\wrong$": DATA.x})
+    figure, ax = pyplot.subplots()
+    assert getattr(tmle(formula, data, **options), plot)(ax=ax) is ax
+    figure.canvas.draw()  # This fails if a name is read as mathematics.
+    assert ax.get_xlabel()
+    assert ax.get_ylabel()
+    assert len(pyplot.get_fignums()) == 1
+
+
+def test_overlap_mirrors_the_arms_and_marks_the_floor():
+    result = tmle("y ~ a | x", DATA, propensity_bound=0.02)
+    ax = result.plot_overlap()
+    for patch, arm, sign in zip(ax.patches, (1, 0), (1, -1), strict=True):
+        counts = np.histogram(result.predictions.propensity[DATA.a == arm], 40, (0, 1))[0]
+        assert patch.get_data().values == approx(sign * 100 * counts / counts.sum())
+    assert [line[0, 0] for line in ax.collections[0].get_segments()] == approx([0.02, 0.98])
+
+
+def test_the_forest_plots_draw_the_tables():
+    result = tmle("y ~ a | x", DATA)
+    for ax, table in (
+        (result.plot_effects(), result.summary_frame()),
+        (result.plot_comparison(), result.compare()),
+    ):
+        drawn = np.concatenate([line.get_xdata() for line in ax.lines[1:]])
+        assert drawn == approx(table[["conf_low", "conf_high", "estimate"]].to_numpy().ravel())
+        assert [label.get_text() for label in ax.get_yticklabels()] == list(table.index)
+
+
+def test_sixty_covariates_have_labels_that_do_not_touch():
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 60))).add_prefix("x")
+    result = tmle("y ~ a | .", wide.assign(y=DATA.y, a=DATA.b))
+    ax = result.plot_balance()
+    ax.figure.canvas.draw()
+    boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
+    assert not any(upper.overlaps(lower) for upper, lower in pairwise(boxes))
+    assert ax.get_yticklabels()[0].get_fontsize() >= 8
+    assert list(ax.lines[0].get_xdata()) == approx(sorted(result.balance().before.abs())[::-1])
+
+
+def test_plots_that_cannot_be_drawn(monkeypatch):
+    result = tmle("y ~ a", DATA)
+    with pytest.raises(TMLEError, match="no covariates"):
+        result.plot_balance()
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match="extra 'plot'"):
+        result.plot_overlap()

@@ -1,0 +1,93 @@
+"""The summary's four formats, and users' text in them."""
+
+import html
+import re
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from tests.data import simulated
+from tmleformula import tmle
+
+DATA = simulated()
+LABEL = "50%_$x$ & <b>|[*"
+HOSTILE = DATA.rename(columns={"y": "<i>_y", "arm": "$arm", "x": "x#~^"}).replace({"talk": LABEL})
+HOSTILE.loc[0, "x#~^"] = np.nan
+
+
+@pytest.fixture(scope="module")
+def summary():
+    return tmle("`<i>_y` ~ `$arm` | `x#~^`", HOSTILE, reference="none").summary()
+
+
+@pytest.mark.parametrize("factor", [3e-7, 0.01, 1, 1e3, 4e9, -1e150])
+def test_text_fits_80_columns_and_keeps_its_digits(factor):
+    name = "a_treatment_with_an_unreasonably_long_name_that_does_not_fit_its_column"
+    data = DATA.assign(y=DATA.y * factor).rename(columns={"a": name})
+    result = tmle(f"y ~ {name} | (x + z + age + b + g)^2", data, cluster="site")
+    lines = str(result).splitlines()
+    assert max(map(len, lines)) <= 80
+    rule = max(index for index, line in enumerate(lines) if line.startswith("==="))
+    estimate, error, _, _, low, high = map(float, lines[rule - 1].split())
+    expected = result.summary_frame().iloc[0, [0, 1, 4, 5]]
+    assert [estimate, error, low, high] == approx(list(expected), abs=0.01 * result.bse.item())
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({}, "average effect for everyone"),
+        ({"estimand": "att"}, "average effect for the treated (a = 1)"),
+        ({"estimand": "atc", "weights": "w"}, "the controls (a = 0), weighted by w"),
+        ({"estimand": "rr"}, "Risk ratio"),
+        ({"by": "g"}, "Equal effects: chi2(2)"),
+        ({"trim": 0.3}, "rows left by trimming"),
+        ({"cluster": "site"}, "30 of site"),
+    ],
+)
+def test_the_summary_says_what_was_estimated(options, words):
+    assert words in " ".join(str(tmle("event ~ a | x", DATA, **options)).split())
+
+
+def test_alpha_sets_the_limits():
+    result = tmle("y ~ a | x", DATA)
+    assert re.search(
+        rf"\[0.05 +0.95\].*{result.conf_int(0.1).iloc[0, 1]:.4f}", str(result.summary(0.1)), re.S
+    )
+
+
+def test_html(summary):
+    text = summary.as_html()
+    assert set(re.findall(r"<(\w+)", text)) <= {
+        "div",
+        "p",
+        "strong",
+        "small",
+        "table",
+        "thead",
+        "tbody",
+        "tr",
+        "th",
+        "td",
+    }
+    assert f"$arm[T.{LABEL}]" in html.unescape(text)
+    assert "mathjax_ignore" in text
+    assert summary._repr_html_() == text
+
+
+def test_markdown(summary):
+    from markdown_it import MarkdownIt
+
+    text = MarkdownIt("commonmark").enable("table").render(summary.as_markdown())
+    assert set(re.findall(r"<(\w+)", text)) == {"p", "table", "thead", "tbody", "tr", "th", "td"}
+    assert f">{html.escape(f'$arm[T.{LABEL}]')}</td>" in text
+    assert "x#~^ (1)" in text
+    assert not re.search(r"(?<!\\)\$", summary.as_markdown())
+
+
+def test_latex(summary):
+    text = summary.as_latex()
+    assert r"\$arm{[}T.50\%\_\$x\$ \& \textless{}b\textgreater{}\textbar{}{[}{*}{]}" in text
+    assert r"x\#\textasciitilde{}\textasciicircum{} (1)" in text
+    assert re.findall(r"\\(\w+rule|hline)", text) == ["toprule", "toprule", "midrule", "bottomrule"]
