@@ -28,7 +28,7 @@ def blocks(n_rows: int, size: int = BLOCK_ROWS) -> Iterator[slice]:
 
 def own_arm(values: Array, arm: Array) -> Array:
     """From one value per arm and row, pick each row's value in its own arm."""
-    return values.take(arm * np.intp(len(arm)) + np.arange(len(arm)))
+    return values.take(arm.astype(np.intp) * len(arm) + np.arange(len(arm)))
 
 
 @dataclass(frozen=True)
@@ -227,7 +227,7 @@ def _tdot(part: Part, values: Array) -> Array:
 
 def _cross(left: Part, right: Part, weights: Array) -> Array:
     if isinstance(left, Sparse) and isinstance(right, Sparse):
-        cells = left.codes * np.intp(right.width) + right.codes
+        cells = left.codes * right.width + right.codes
         sums = np.bincount(cells, left.values * right.values * weights, left.width * right.width)
         return sums.reshape(left.width, right.width)
     if isinstance(right, Sparse):

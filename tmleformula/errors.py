@@ -27,7 +27,7 @@ class OverlapWarning(UserWarning):
 def listed(items: Iterable[object], most: int = 6) -> str:
     """Join the first few items for a message."""
     shown = [shortened(str(item)) for item in islice(items, most + 1)]
-    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
+    return ", ".join(shown[:most]) + (" and more" if len(shown) > most else "")
 
 
 def shortened(text: str, most: int = 120) -> str:

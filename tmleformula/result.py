@@ -124,7 +124,25 @@ class TMLEResult:
         return frames.learner_weights(self._analysis)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The confidence limits, in columns 0 and 1, at the level 1 - `alpha`."""
+        """The confidence limits.
+
+        Parameters
+        ----------
+        alpha : float
+            The confidence level is 1 - `alpha`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The lower limit in column 0, and the upper in column 1.
+
+        Examples
+        --------
+        >>> from tmleformula import datasets, tmle
+        >>> res = tmle("depression ~ exercise | .", datasets.exercise_depression())
+        >>> res.conf_int(0.1).round(1).to_numpy().tolist()
+        [[-4.0, -2.9]]
+        """
         return self.summary_frame(alpha)[["conf_low", "conf_high"]].set_axis([0, 1], axis=1)
 
     def cov_params(self) -> pd.DataFrame:
@@ -134,7 +152,25 @@ class TMLEResult:
         return pd.DataFrame(inference.covariance * slope * slope[:, None], names, names)
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """The printed table, which has `as_text`, `as_markdown`, `as_latex` and `as_html`."""
+        """The printed table.
+
+        Parameters
+        ----------
+        alpha : float
+            The confidence level is 1 - `alpha`.
+
+        Returns
+        -------
+        Summary
+            With `as_text`, `as_markdown`, `as_latex` and `as_html`.
+
+        Examples
+        --------
+        >>> from tmleformula import datasets, tmle
+        >>> res = tmle("depression ~ exercise | .", datasets.exercise_depression())
+        >>> "toprule" in res.summary().as_latex()
+        True
+        """
         return summarise(self._analysis, alpha)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -206,9 +242,9 @@ class TMLEResult:
                 "The instrument is so weak that the confidence set is unbounded. A bootstrap "
                 "interval is always bounded, so it would be wrong."
             )
-        drawn = bootstrap(
-            old.procedure, old.effects.inference, reps, seed, options.read_jobs(n_jobs)
-        )
+        n_jobs = options.read_jobs(n_jobs)
+        with computing():
+            drawn = bootstrap(old.procedure, old.effects.inference, reps, seed, n_jobs)
         return TMLEResult(replace(old, bootstrap=drawn))
 
     def wald_test(self, r_matrix: Any = None) -> Any:
@@ -264,12 +300,37 @@ class TMLEResult:
             return frames.comparison(self._analysis, alpha)
 
     def balance(self) -> pd.DataFrame:
-        """Each covariate column's standardised mean difference, `before` and `after` weighting."""
+        """Each covariate column's standardised mean difference between the arms.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns `before` and `after` weighting for the result's estimand.
+
+        Examples
+        --------
+        >>> from tmleformula import datasets, tmle
+        >>> res = tmle("depression ~ exercise | .", datasets.exercise_depression())
+        >>> list(res.balance().index)
+        ['sex', 'therapy', 'antidepressant']
+        """
         with computing():
             return frames.balance(self._analysis)
 
     def outcome_fit(self) -> Any:
-        """The outcome's GLM as a statsmodels result, in the data's own units."""
+        """Refit the outcome's GLM with statsmodels, in the data's own units.
+
+        Returns
+        -------
+        statsmodels.genmod.generalized_linear_model.GLMResults
+
+        Examples
+        --------
+        >>> from tmleformula import datasets, tmle
+        >>> res = tmle("depression ~ exercise | .", datasets.exercise_depression())
+        >>> list(res.outcome_fit().params.index)
+        ['Intercept', 'exercise', 'sex', 'therapy', 'antidepressant']
+        """
         return self._statsmodels_fit("outcome")
 
     def treatment_fit(self) -> Any:
@@ -277,20 +338,37 @@ class TMLEResult:
         return self._statsmodels_fit("treatment")
 
     def plot_overlap(self, ax: Axes | None = None) -> Axes:
-        """Draw mirrored histograms of the propensity, with its floor."""
+        """Draw mirrored histograms of the propensity, with its floor.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            By default, that of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> from tmleformula import datasets, tmle
+        >>> res = tmle("depression ~ exercise | .", datasets.exercise_depression())
+        >>> res.plot_overlap().get_xlabel()
+        'Estimated probability of exercise = 1'
+        """
         return plots.plot_overlap(self._analysis, ax)
 
     def plot_balance(self, ax: Axes | None = None) -> Axes:
-        """Draw `balance()`."""
+        """Draw `balance()`. It is called as `plot_overlap` is."""
         with computing():
             return plots.plot_balance(self._analysis, ax)
 
     def plot_effects(self, ax: Axes | None = None, alpha: float = 0.05) -> Axes:
-        """Draw the result's rows with their intervals."""
+        """Draw the result's rows with their intervals. It is called as `plot_overlap` is."""
         return plots.plot_effects(self._analysis, ax, alpha)
 
     def plot_comparison(self, ax: Axes | None = None, alpha: float = 0.05) -> Axes:
-        """Draw `compare()`."""
+        """Draw `compare()`. It is called as `plot_overlap` is."""
         with computing():
             return plots.plot_comparison(self._analysis, ax, alpha)
 

@@ -35,6 +35,9 @@ def test_without_covariates_the_late_is_2sls(uptake):
     assert numbers(result) == approx([slopes[0], errors[0]], rel=1e-8)
     assert list(result.params.index) == ["took"]
     assert "LATE" in str(result)
+    table = result.compare()  # With nothing to adjust for, every estimator is the Wald ratio.
+    assert list(table.estimate) == approx([slopes[0]] * 6)
+    assert list(table.std_error) == approx([errors[0]] * 6)
 
 
 @pytest.mark.parametrize("uptake", [DATA.took, DATA.took * DATA.offer])

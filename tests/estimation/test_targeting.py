@@ -126,3 +126,8 @@ def test_with_estimand_refits_nothing(estimand, monkeypatch):
 
 def test_an_outcome_model_without_the_treatment_is_noted():
     assert "leaves out a" in tmle("y ~ a | x", DATA, outcome_model="x").notes[0]
+
+
+def test_outcomes_that_are_never_observed_get_their_own_advice():
+    with pytest.warns(OverlapWarning, match="outcome is sometimes observed"):
+        tmle("y ~ a | x", DATA.assign(y=DATA.y.where(DATA.x < 0.5)), missing="model")

@@ -330,3 +330,19 @@ def test_a_rare_category(rare, label, options):
         assert any(
             note.startswith(f"{len(rare)} row") and "floored" in note for note in result.notes
         )
+
+
+def test_a_label_with_a_single_row_is_named():
+    result = tmle(FORMULA, CLEAN.assign(g=CLEAN.g.mask(CLEAN.index == 4, "nrth")))
+    assert result.notes[0] == "g has 1 label with a single row: 'nrth'. Check for a misspelling."
+
+
+def test_a_masked_weight_is_missing():
+    result = tmle(FORMULA, CLEAN, weights=np.ma.masked_greater(CLEAN.w.to_numpy(), 1.9))
+    assert_same(result, tmle(FORMULA, CLEAN[CLEAN.w <= 1.9], weights="w"))
+
+
+def test_polars_names_are_not_patterns():
+    check(
+        pl.DataFrame(as_lists(CLEAN.rename(columns={"x": "*"}))), "y ~ a | `*`", CLEAN, "y ~ a | x"
+    )

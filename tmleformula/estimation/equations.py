@@ -28,6 +28,14 @@ class Updated:
     by_outcome: Array | float = 0.0
     by_clever: Array | float = 0.0
 
+    def holding(self, constants: Array) -> Updated:
+        """With each arm whose mean is a known constant set to it. NaN leaves an arm free."""
+        is_free = np.isnan(constants)[:, None]
+        if is_free.all():
+            return self
+        slopes = (slope * is_free for slope in (self.by_step, self.by_outcome, self.by_clever))
+        return Updated(np.where(is_free, self.value, constants[:, None]), *slopes)
+
 
 @dataclass(frozen=True)
 class Update:
@@ -68,7 +76,7 @@ def sum_rows(update: Update, glms: Mapping[str, GLM], keep: Callable[[RowTerms],
     total, by_step = np.zeros(n_arms), np.zeros((2, n_arms))
     gradients = {n: np.zeros((2, n_arms, len(glm.solution.covariance))) for n, glm in glms.items()}
     for block in update.population.blocks():
-        new = update.apply(block)
+        new = update.apply(block).holding(update.population.constant_means)
         residual = block.seen * (block.sample.outcome[block.rows] - new.value)
         by_value = np.empty((2, *residual.shape))
         by_value[0], by_value[1] = block.members, -block.seen * block.clever

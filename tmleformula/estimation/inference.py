@@ -39,7 +39,8 @@ class Wald:
     def critical(self, alpha: float) -> Array:
         from scipy.special import ndtri, stdtrit
 
-        return np.where(np.isinf(self.df), -ndtri(alpha / 2), -stdtrit(self.df, alpha / 2))
+        lower: Array = np.where(np.isinf(self.df), ndtri(alpha / 2), stdtrit(self.df, alpha / 2))
+        return -lower
 
     def statistic(self) -> Array:
         return np.asarray(self.estimate / self.std_error)
@@ -48,7 +49,8 @@ class Wald:
         from scipy.special import ndtr, stdtr
 
         tail = -np.abs(self.statistic())
-        return np.where(np.isinf(self.df), 2 * ndtr(tail), 2 * stdtr(self.df, tail))
+        one_sided: Array = np.where(np.isinf(self.df), ndtr(tail), stdtr(self.df, tail))
+        return 2 * one_sided
 
     def limits(self, alpha: float) -> tuple[Array, Array]:
         margin = self.critical(alpha) * self.std_error
@@ -89,7 +91,7 @@ class Paired(Wald):
 
 @dataclass(frozen=True)
 class RiskDifference(Paired):
-    """Combines two risks' logit-scale limits by MOVER (Zou and Donner 2008)."""
+    """Combines two risks' logit-scale limits by the MOVER rule."""
 
     def _margin(self, quantile: Array) -> Array:
         """The distance to the upper limit for a positive quantile, else to the lower."""

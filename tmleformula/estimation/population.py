@@ -62,6 +62,16 @@ class Population:
     def n_rows(self) -> int:
         return self.problem.sample.n_rows if self.rows is None else len(self.rows)
 
+    @cached_property
+    def constant_means(self) -> Array:
+        """The uptake in each arm of an instrument where all rows share it. Otherwise NaN."""
+        sample = self.problem.sample
+        if sample.outcome is not sample.uptake:
+            return np.full(sample.n_arms, np.nan)
+        rows = slice(None) if self.rows is None else self.rows
+        means = np.bincount(sample.arm[rows], sample.outcome[rows]) / np.bincount(sample.arm[rows])
+        return np.where((means == 0) | (means == 1), means, np.nan)
+
     def blocks(self) -> Iterator[Block]:
         for place in blocks(self.n_rows):
             yield Block(self, place, place if self.rows is None else self.rows[place])

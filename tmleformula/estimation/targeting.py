@@ -54,10 +54,9 @@ def unit_scale(problem: Problem, bounds: tuple[float, float] | None) -> UnitScal
 def target(population: Population, scale: UnitScale, fluctuation: str) -> Update:
     """Fit the fluctuation in one population."""
     problem = population.problem
-    constants = _constant_means(population)
-    is_free = np.isnan(constants)
+    is_free = np.isnan(population.constant_means)
     # Column e says how step e moves each arm.
-    directions = np.eye(len(constants))[:, is_free]
+    directions = np.eye(len(is_free))[:, is_free]
     if fluctuation == "clever" and is_free.all():
         directions = np.array([[-1.0], [1.0]])
     as_weight = fluctuation == "weighted"
@@ -68,8 +67,6 @@ def target(population: Population, scale: UnitScale, fluctuation: str) -> Update
         regressor = 1.0 if as_weight else block.clever
         targeted = expit(logit(initial) + steps[:, None] * regressor)
         value, slope = scale.low + scale.span * targeted, scale.span * targeted * (1 - targeted)
-        if not is_free.all():
-            value[~is_free], slope[~is_free] = constants[~is_free, None], 0
         by_outcome = slope / (scale.span * initial * (1 - initial))
         if scale.margin > _NO_CLIP:
             by_outcome *= (initial > scale.margin) & (initial < 1 - scale.margin)
@@ -79,16 +76,6 @@ def target(population: Population, scale: UnitScale, fluctuation: str) -> Update
 
     is_cross_fitted = problem.fits["outcome"].glm is None
     return Update(population, apply, directions @ directions.T, at_least_efficient=is_cross_fitted)
-
-
-def _constant_means(population: Population) -> Array:
-    """The uptake in each arm of an instrument where all rows share it. Otherwise NaN."""
-    sample = population.problem.sample
-    if sample.outcome is not sample.uptake:
-        return np.full(sample.n_arms, np.nan)
-    rows = slice(None) if population.rows is None else population.rows
-    means = np.bincount(sample.arm[rows], sample.outcome[rows]) / np.bincount(sample.arm[rows])
-    return np.where((means == 0) | (means == 1), means, np.nan)
 
 
 def _fit_steps(

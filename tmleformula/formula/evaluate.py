@@ -75,7 +75,9 @@ def categories(values: Any, contrasts: Any = None, *, levels: Any = None) -> Cat
     if not isinstance(values, pd.Categorical):
         codes, found = pd.factorize(values, sort=True)
         return Categories(codes, pd.Index(found), pd.api.types.is_numeric_dtype(found), contrasts)
-    used = np.bincount(values.codes + np.intp(1), minlength=len(values.categories) + 1)[1:] > 0
+    used = (
+        np.bincount(values.codes.astype(np.intp) + 1, minlength=len(values.categories) + 1)[1:] > 0
+    )
     renumbered = np.append(np.cumsum(used) - 1, -1)
     return Categories(
         renumbered[values.codes], values.categories[used], bool(values.ordered), contrasts

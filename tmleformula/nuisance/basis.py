@@ -30,12 +30,18 @@ class Basis:
     unidentified_rows: int  # Rows whose prediction, in some arm, depends on which were dropped.
 
 
-def cholesky(matrix: Array, ridge: float = 1e-14) -> Array:
-    """The lower factor of a symmetric matrix near unit scale, with the least ridge it needs."""
-    if not np.isfinite(matrix).all():
+def scaled_cholesky(matrix: Array, active: Array, scales: Array) -> Array:
+    """The lower factor of the active block over its scales, with the least ridge that it needs.
+
+    Only a direction that has vanished, as under separation, feels that ridge.
+    """
+    scaled = matrix[np.ix_(active, active)] / scales / scales[:, None]
+    if not np.isfinite(scaled).all():
         raise EstimationError("Its information matrix is not finite.")
+    diagonal, ridge = scaled.diagonal().copy(), 1e-14
     while True:
-        factor, failed = lapack.dpotrf(matrix + ridge * np.eye(len(matrix)), lower=True)
+        np.fill_diagonal(scaled, diagonal + ridge)
+        factor, failed = lapack.dpotrf(scaled.T, lower=True)
         if not failed:
             return np.asarray(factor)
         ridge *= 30
@@ -88,7 +94,7 @@ def _gram(design: Design, weights: Array) -> Array:
 
 def _scaled_factor(gram: Array, active: Array) -> tuple[Array, Array]:
     norms = np.sqrt(np.diag(gram))[active]
-    return cholesky(gram[active][:, active] / norms / norms[:, None]), norms
+    return scaled_cholesky(gram, active, norms), norms
 
 
 def _doubtful(gram: Array, active: Array) -> Array:

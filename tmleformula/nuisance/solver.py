@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import lapack
 
 from tmleformula.design import Array, Design
 from tmleformula.errors import EstimationError
-from tmleformula.nuisance.basis import Basis, cholesky
+from tmleformula.nuisance.basis import Basis, scaled_cholesky
 from tmleformula.nuisance.families import Family, Gaussian
 
 _MAX_STEPS = 200
@@ -72,7 +72,7 @@ def solve(basis: Basis, family: Family, response: Array, weights: Array) -> Solu
     start[:, 0] = family.intercepts(response, weights)
     norms = np.sqrt(np.diag(basis.gram))
     if isinstance(family, Gaussian):
-        covariance = _solved(basis.gram, np.eye(design.width), norms, basis.active)
+        covariance = _Factored.of(basis.gram, norms, basis.active).inverse()
         score = np.zeros(design.width)
         for rows, block in design.blocks():
             score += block.tdot((response[rows] - start[0, 0]) * weights[rows])
@@ -96,12 +96,12 @@ def newton(likelihood: Likelihood, start: Array, norms: Array) -> Solution:
     loss, score, information = likelihood.sums(coefficients)
     scale = abs(loss)
     for _ in range(_MAX_STEPS if np.isfinite(loss) else 0):
-        step = _solved(information, score[:, None], norms, active).reshape(start.shape)
+        factored = _Factored.of(information, norms, active)
+        step = factored.solve(score).reshape(start.shape)
         decrement = float(score @ step.ravel())
         is_slow = decrement > previous / 10
         if decrement <= (_FLAT if is_slow else _CONVERGED) * scale:
-            covariance = _solved(information, np.eye(len(score)), norms, active)
-            return Solution(coefficients + step, covariance, is_finite=not is_slow)
+            return Solution(coefficients + step, factored.inverse(), is_finite=not is_slow)
         for _ in range(_MAX_HALVINGS):
             trial, score, information = likelihood.sums(coefficients + step)
             if trial <= loss or (np.isfinite(trial) and decrement < _SAFE * scale):
@@ -113,13 +113,28 @@ def newton(likelihood: Likelihood, start: Array, norms: Array) -> Solution:
     raise EstimationError("Newton's method did not converge.")
 
 
-def _solved(information: Array, right: Array, norms: Array, active: Array) -> Array:
-    """Solve for the active coefficients, with a ridge that only a vanishing direction feels."""
-    norms = norms[active, None]
-    scaled = information[active][:, active] / norms / norms.T
-    size = max(np.abs(np.diag(scaled)).max(), 1e-100)
-    factor = cholesky(scaled / size)
-    solution = np.zeros(right.shape)
-    solution[active] = cho_solve((factor, True), right[active] / norms, check_finite=False)
-    solution[active] /= norms * size
-    return solution
+@dataclass(frozen=True)
+class _Factored:
+    """The Cholesky factor of an information matrix's active block."""
+
+    factor: Array
+    scales: Array
+    active: Array
+
+    @staticmethod
+    def of(information: Array, norms: Array, active: Array) -> _Factored:
+        size = max(np.abs(np.diag(information)[active] / norms[active] ** 2).max(), 1e-100)
+        scales = norms[active] * np.sqrt(size)
+        return _Factored(scaled_cholesky(information, active, scales), scales, active)
+
+    def solve(self, score: Array) -> Array:
+        step = np.zeros(len(score))
+        scaled = lapack.dpotrs(self.factor, score[self.active] / self.scales, lower=True)[0]
+        step[self.active] = scaled / self.scales
+        return step
+
+    def inverse(self) -> Array:
+        lower = lapack.dpotri(self.factor, lower=True)[0] / self.scales / self.scales[:, None]
+        inverse = np.zeros((len(self.active),) * 2)
+        inverse[np.ix_(self.active, self.active)] = lower + np.tril(lower, -1).T
+        return inverse

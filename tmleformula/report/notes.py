@@ -10,6 +10,7 @@ import numpy as np
 from tmleformula.errors import counted
 from tmleformula.estimation.diagnostics import overlap
 from tmleformula.estimation.inference import AndersonRubin, Percentile
+from tmleformula.estimation.population import Problem
 from tmleformula.report.analysis import Analysis
 
 _MAX_FLOORED_SHARE = 0.01
@@ -30,20 +31,31 @@ def overlap_warning(analysis: Analysis) -> str | None:
     shares, labels = analysis.overlap.floored_shares, analysis.sample.labels
     if shares.max() <= _MAX_FLOORED_SHARE:
         return None
-    problem, advice = analysis.problem(), "Use trim=0.1"
-    if problem.among is None and analysis.sample.n_arms == 2 and labels.instrument is None:
-        for name, arm in (("atc", 0), ("att", 1)):
-            if overlap(replace(problem, among=arm)).floored_shares.max() <= _MAX_FLOORED_SHARE:
-                advice = f'The data support estimand="{name}". Or use trim=0.1'
-    if (trim := analysis.procedure.trim) is not None:
-        advice = f"Use a trim above {trim:g}"
     within = "" if labels.by is None else f" with {labels.by} = {labels.groups[shares.argmax()]}"
     observed = "" if analysis.sample.observed is None else " with an observed outcome"
     return (
         f"Poor overlap: {shares.max():.1%} of the target population{within} has almost no chance "
         f"of being in some arm of {labels.exposure.name}{observed}, so the estimate leans on the "
-        f"outcome model's extrapolation. {advice} to keep to the rows that could be in any arm."
+        f"outcome model's extrapolation. {_overlap_advice(analysis)}"
     )
+
+
+def _overlap_advice(analysis: Analysis) -> str:
+    def is_covered(problem: Problem) -> bool:
+        return bool(overlap(problem).floored_shares.max() <= _MAX_FLOORED_SHARE)
+
+    problem, sample, trim = analysis.problem(), analysis.sample, analysis.procedure.trim
+    if "missing" in problem.fits and is_covered(
+        replace(problem, fits={"treatment": problem.fits["treatment"]})
+    ):
+        return "Keep to the kinds of row whose outcome is sometimes observed."
+    option = "trim=0.1" if (trim or 0) < 0.1 else "a larger trim"
+    advice = f"{option} to keep to the rows that could be in any arm."
+    if problem.among is None and sample.n_arms == 2 and sample.uptake is None:
+        for name, arm in (("att", 1), ("atc", 0)):
+            if is_covered(replace(problem, among=arm)):
+                return f'The data support estimand="{name}". Or use {advice}'
+    return f"Use {advice}"
 
 
 def _population_notes(analysis: Analysis) -> Iterator[str]:

@@ -54,7 +54,7 @@ class _Settled:
 def build_sample(
     request: Request, data: Any, caller: Mapping[str, Any]
 ) -> tuple[Sample, pd.Index[Any], tuple[str, ...]]:
-    """The sample, its rows' labels in the data's index, and notes on the rows left out."""
+    """The sample, its rows' labels in the data's index, and notes on the rows."""
     names = source.column_names(data)
     scope = Scope(dict.fromkeys(names), caller)
     if not isinstance(request.by, str | None):
@@ -72,7 +72,8 @@ def build_sample(
         sample = _assemble(request, roles, settled)
     except DataError as error:
         raise DataError(" ".join([str(error), *settled.notes])) from None
-    return sample, settled.index, settled.notes
+    notes = (*settled.notes, *text.single_row_notes(settled.table, roles.factors()))
+    return sample, settled.index, notes
 
 
 def _settle(request: Request, roles: Roles, data: Any, names: list[str], scope: Scope) -> _Settled:

@@ -45,7 +45,9 @@ def select(
         except (ValueError, TypeError) as error:
             raise DataError(f"The dict's values do not make a table: {error}.") from None
     elif hasattr(data, "collect_schema"):
-        columns = data.lazy().select(wanted).collect().get_columns()
+        import polars  # By position, since it reads some names as patterns.
+
+        columns = data.lazy().select(polars.nth([position[name] for name in wanted])).collect()
         frame = pd.DataFrame({column.name: _from_polars(column) for column in columns}, copy=False)
     else:
         frame = pd.DataFrame({name: data.column(name).to_pandas() for name in wanted}, copy=False)
@@ -70,8 +72,10 @@ def aligned(values: Any, option: str, data: Any, index: pd.Index[Any]) -> pd.Ser
                 "Pass a column name, or an array in the order of the rows."
             )
         values = values.iloc[positions]
-    if not isinstance(values, pd.Series | pd.Categorical | list | tuple):
-        values = np.asarray(values)
+    if isinstance(values, list | tuple):
+        values = pd.Series(values)
+    elif not isinstance(values, pd.Series | pd.Categorical):
+        values = np.asanyarray(values)  # A masked array keeps its mask.
     if np.ndim(values) != 1 or len(values) != len(index):
         raise DataError(
             f"{option} must be one column name, or an array with one value for each of the "

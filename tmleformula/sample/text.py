@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tmleformula.design import MAX_COLUMNS
-from tmleformula.errors import DataError, listed
+from tmleformula.errors import DataError, counted, listed
 from tmleformula.formula.evaluate import Table, categories
 from tmleformula.formula.expression import Expression
 
@@ -19,6 +19,9 @@ _NUMBER = re.compile(
     rf"[='\"(]*[-+\u2212]?{_UNIT}\s?[-+\u2212]?[.,]?\d[\d.,'\u2019_\s]*(?:[eE][-+]?\d+)?"
     rf"\s?{_UNIT}[-)\"]?"
 )
+# A few labels such as "10 mg" are categories. Many are a measurement.
+_WITH_UNIT = re.compile(rf"(?:{_NUMBER.pattern})\s?[^\W\d]{{0,8}}")
+_MAX_LABELS_WITH_UNIT = 12
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?")
 
 
@@ -42,6 +45,19 @@ def check_covariate_ids(table: Table, factors: Iterable[Expression], *, is_whole
             )
 
 
+def single_row_notes(table: Table, factors: Iterable[Expression]) -> Iterator[str]:
+    """A plain label that only one row has is often a slip, and it becomes a category."""
+    for name in dict.fromkeys(factor.core().column for factor in factors):
+        values = table.columns.get(name or "")
+        if isinstance(values, pd.Categorical) and not values.ordered:
+            single = values.categories[np.flatnonzero(np.bincount(values.codes) == 1)]
+            if len(single):
+                yield (
+                    f"{name} has {counted(len(single), 'label')} with a single row: "
+                    f"{listed(map(repr, single), 4)}. Check for a misspelling."
+                )
+
+
 def check_text(table: Table, expressions: Iterable[Expression], also: str | None = None) -> None:
     """Refuse ambiguous plain text in expressions' columns. A Categorical is taken as declared."""
     used, unmarked = {also}, set[str]()
@@ -61,13 +77,20 @@ def check_text(table: Table, expressions: Iterable[Expression], also: str | None
 def check_not_numbers(values: pd.Categorical[Any], name: str) -> None:
     found = categories(values)
     labels, counts = found.levels.tolist(), np.bincount(found.codes)
+    number = _WITH_UNIT if len(labels) > _MAX_LABELS_WITH_UNIT else _NUMBER
     for pattern, kind, fix in (
         (_DATE, "dates", "pd.to_datetime"),
-        (_NUMBER, "numbers", "pd.to_numeric, or decimal=, thousands= or na_values= in pd.read_csv"),
+        (number, "numbers", "pd.to_numeric, or decimal=, thousands= or na_values= in pd.read_csv"),
     ):
         matches = np.array([bool(pattern.fullmatch(label)) for label in labels])
         if matches.mean() > 0.5 or counts[matches].sum() > counts.sum() / 2:
             alike, stray = found.levels[matches], found.levels[~matches]
+            # The values that pandas could not read as numbers are the ones to show.
+            alike = alike[
+                np.argsort(
+                    pd.notna(pd.to_numeric(alike.to_numpy(), errors="coerce")), kind="stable"
+                )
+            ]
             others = f", along with {listed(map(repr, stray), 4)}" if len(stray) else ""
             raise DataError(
                 f"The column {name!r} is text, but mostly {kind}: {listed(map(repr, alike), 4)}"

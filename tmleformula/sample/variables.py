@@ -149,10 +149,9 @@ def _find_reference(reference: Any, levels: list[Any], name: str) -> int:
         text = level_name(level).strip()
         return TRUTH.get(text.lower(), text)
 
-    for index, level in enumerate(levels):
-        if np.ndim(reference) == 0 and (
-            level == reference or spelling(level) == spelling(reference)
-        ):
+    is_value = np.ndim(reference) == 0 and not pd.isna(reference)
+    for index, level in enumerate(levels if is_value else ()):
+        if level == reference or spelling(level) == spelling(reference):
             return index
     raise TMLEError(
         f"reference={reference!r} is not a level of {name}. "
