@@ -100,7 +100,7 @@ def _least_squares(sample: Sample, targeting: Targeting, vcov: str) -> Estimate:
     """OLS on treatment + covariates, which is G-computation with that linear model, or 2SLS."""
     design, weights = sample.additive_design, sample.observed_weights
     basis = find_basis(design, weights)
-    if basis.unidentified_rows == sample.n_rows or basis.active.sum() >= np.count_nonzero(weights):
+    if basis.unidentified_rows == sample.n_rows or basis.is_saturated:
         raise EstimationError("Least squares cannot identify the effect.")
 
     def effects(response: Array, vcov: str = "eif") -> Estimate:

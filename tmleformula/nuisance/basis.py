@@ -28,6 +28,7 @@ class Basis:
     gram: Array
     aliased: tuple[int, ...]  # The original columns that add nothing.
     unidentified_rows: int  # Rows whose prediction, in some arm, depends on which were dropped.
+    is_saturated: bool  # Whether it has a column for every row that is fitted.
 
 
 def scaled_cholesky(matrix: Array, active: Array, scales: Array) -> Array:
@@ -78,7 +79,8 @@ def find_basis(design: Design, weights: Array, gram: Array | None = None) -> Bas
     if aliased and design.arms:
         rounding = len(aliased) / np.sqrt(gram[0, 0])
         unidentified = int((np.abs(design.dot_arms(null)) > 1e5 * rounding).any(axis=0).sum())
-    return Basis(design, active, gram, tuple(sorted(aliased)), unidentified)
+    is_saturated = bool(active.sum() >= np.count_nonzero(weights))
+    return Basis(design, active, gram, tuple(sorted(aliased)), unidentified, is_saturated)
 
 
 def _mixing(count: int) -> Array:

@@ -1,9 +1,11 @@
-"""Fits so good that nothing can be learned from them."""
+"""Models with redundant columns, and fits so good that nothing can be learned from them."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from tmleformula.design import Array, blocks, own_arm
-from tmleformula.errors import DataError, listed
+from tmleformula.errors import DataError, counted, listed
 from tmleformula.nuisance.basis import Basis
 from tmleformula.nuisance.glm import Task, fit_glm
 from tmleformula.sample.record import Labels
@@ -12,7 +14,39 @@ from tmleformula.sample.record import Labels
 _MISPLACED_OUT_OF_FOLD = 0.02
 
 
-def check_identified(task: Task, basis: Basis, labels: Labels) -> None:
+def redundant_columns(basis: Basis) -> tuple[int, ...]:
+    """With more columns than rows the last ones are aliased, but none is redundant for that."""
+    return () if basis.is_saturated else basis.aliased
+
+
+def redundancy_notes(tasks: list[Task], bases: list[Basis]) -> list[str]:
+    dropped: dict[str, None] = {}
+    notes = []
+    for task, basis in zip(tasks, bases, strict=True):
+        if task.name in ("outcome", "treatment") and (redundant := redundant_columns(basis)):
+            dropped.update({task.design.columns[index].name: None for index in redundant})
+            if basis.unidentified_rows:
+                notes.append(
+                    f"For {counted(basis.unidentified_rows, 'row')}, no similar row has an "
+                    "outcome in some arm, and the outcome model borrows from other categories."
+                )
+    if dropped:
+        count = counted(len(dropped), "column")
+        notes.insert(0, f"{count} dropped as constant or collinear: {listed(dropped)}.")
+    return notes
+
+
+def check(
+    task: Task, basis: Basis, candidates: Iterable[Array], labels: Labels, *, out_of_fold: bool
+) -> None:
+    """Refuse a model, given the predictions of each learner that was fitted to it."""
+    if task.name == "outcome" and not basis.is_saturated:
+        _check_identified(task, basis, labels)
+    for predictions in candidates:
+        _check_not_perfect(task, basis, predictions, labels, _MISPLACED_OUT_OF_FOLD * out_of_fold)
+
+
+def _check_identified(task: Task, basis: Basis, labels: Labels) -> None:
     if basis.unidentified_rows == task.design.n_rows:
         names = (task.design.columns[index].name for index in basis.aliased)
         raise DataError(
@@ -21,11 +55,10 @@ def check_identified(task: Task, basis: Basis, labels: Labels) -> None:
         )
 
 
-def check_not_perfect(
-    task: Task, basis: Basis, predictions: Array, labels: Labels, *, out_of_fold: bool
+def _check_not_perfect(
+    task: Task, basis: Basis, predictions: Array, labels: Labels, allowed: float
 ) -> None:
     """Refuse covariates that determine the treatment or reproduce the outcome."""
-    allowed = _MISPLACED_OUT_OF_FOLD if out_of_fold else 0.0
     if task.name == "treatment":
         for arm, probability in enumerate(predictions):
             if _separates(probability, task.arm == arm, allowed):

@@ -142,7 +142,7 @@ def predict_held_out(
     weights = task.weights * ~held_out
     if learner.name == "glm":
         basis = find_basis(task.design, weights)
-        if basis.active.sum() >= np.count_nonzero(weights):
+        if basis.is_saturated:
             raise TMLEError("it has as many columns as training rows")
         return fit_glm(replace(task, weights=weights), basis).predictions[:, held_out]
     rows = np.flatnonzero(weights)
