@@ -5,6 +5,7 @@ The peers come from the dependency group "benchmark". Memory is measured on Linu
 
 import argparse
 import multiprocessing
+import os
 import re
 import subprocess
 import sys
@@ -71,14 +72,18 @@ def doubleml(data):
     return model.fit().se
 
 
-def seconds(*calls, rounds=5):
-    """Each call's best time. The calls take turns, so that all meet the same conditions."""
-    times = np.empty((rounds, len(calls)))
+def seconds(*calls, rounds=5, clock=time.perf_counter):
+    """Each call's best time.
+
+    The calls take turns, so that all meet the same conditions. Each runs twice in its turn,
+    because memory that a process has just freed is cheaper to use again.
+    """
+    times = np.empty((rounds, len(calls), 2))
     for place in np.ndindex(times.shape):
-        start = time.perf_counter()
+        start = clock()
         calls[place[1]]()
-        times[place] = time.perf_counter() - start
-    return times.min(axis=0)
+        times[place] = clock() - start
+    return times.min(axis=(0, 2))
 
 
 def _peak(function, n):
@@ -102,7 +107,7 @@ def peak_bytes(function, n):
 
 def peers():
     methods = {"tmle": ours, "smf.ols": ols, "cleverly": cleverly, "DoubleML": doubleml}
-    for n, rounds in ((1000, 30), (100_000, 7), (1_000_000, 3)):
+    for n, rounds in ((1000, 15), (100_000, 5), (1_000_000, 2)):
         data = table(n)
         own, *others = seconds(
             *(partial(method, data) for method in methods.values()), rounds=rounds
@@ -128,12 +133,11 @@ def _spin():
 
 def scale():
     million, large = table(1_000_000), table(10_000_000)
-    yield ratio(
-        "Time, 10,000,000 rows to 1,000,000",
-        seconds(partial(ours, large), partial(ours, million), rounds=3),
-        12,
-    )
-    del large
+    sizes = [partial(ours, data) for data in (large, million)]
+    yield ratio("Time, 10,000,000 rows to 1,000,000", seconds(*sizes, rounds=2), 12)
+    pair = seconds(*sizes, rounds=2, clock=lambda: os.times().user)
+    yield ratio("The same, without the kernel's time", pair, "")
+    del large, sizes
     peak, design = peak_bytes(ours, 10_000_000), 10_000_000 * 22 * 8
     detail = f"{peak / 1e9:.2f} GB / {design / 1e9:.2f} GB"
     what = "Memory to design matrix, 10,000,000 rows"
@@ -174,7 +178,7 @@ def scale():
         partial(subprocess.run, [sys.executable, "-c", f"import {name}"], check=True)
         for name in ("tmleformula", "formulaic")
     )
-    yield ratio("Time to import, to formulaic's", seconds(*imports, rounds=15), 1.25)
+    yield ratio("Time to import, to formulaic's", seconds(*imports, rounds=8), 1.25)
 
 
 def learners():
@@ -183,13 +187,13 @@ def learners():
     data, formula = load("pension"), "nettfa ~ e401k | inc + age + marr + fsize + male"
     forests = {"outcome": RandomForestRegressor(), "treatment": RandomForestClassifier()}
     stacked = partial(ours, data, formula, learner="super")
-    pair = seconds(stacked, partial(ours, data, formula, learner=forests), rounds=2)
+    pair = seconds(stacked, partial(ours, data, formula, learner=forests), rounds=1)
     yield ratio("Time of the super learner to random forests, 401(k)", pair, 0.33)
     # Exact copies would let a flexible learner look up a held-out row, so they get noise.
     rng = np.random.default_rng(0)
     tenfold = pd.concat([data] * 10, ignore_index=True)
     tenfold[["inc", "nettfa"]] *= rng.lognormal(0, 0.2, (len(tenfold), 2))
-    pair = seconds(partial(ours, tenfold, formula, learner="super"), stacked, rounds=2)
+    pair = seconds(partial(ours, tenfold, formula, learner="super"), stacked, rounds=1)
     yield ratio("Time of the super learner on 10 times the rows", pair, 12)
 
 
