@@ -346,3 +346,11 @@ def test_polars_names_are_not_patterns():
     check(
         pl.DataFrame(as_lists(CLEAN.rename(columns={"x": "*"}))), "y ~ a | `*`", CLEAN, "y ~ a | x"
     )
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_the_order_of_appearance_does_not_choose_the_reference(first):
+    rows = CLEAN.sort_values("a", ascending=not first)
+    columns = as_lists(rows.assign(a=np.where(rows.a, "yes", "no")))
+    check(pa.table(columns | {"a": pa.array(columns["a"]).dictionary_encode()}), estimand="att")
+    check(pl.DataFrame(columns).cast({"a": pl.Categorical}), estimand="att")

@@ -25,7 +25,7 @@ _INCHES_PER_LABEL = 0.15
 
 
 def plot_overlap(analysis: Analysis, ax: Axes | None) -> Axes:
-    ax = _axes(ax, 3.8 + 0.8 * (analysis.sample.n_arms - 2))
+    ax = _axes(ax, 3.8 + 1.4 * (analysis.sample.n_arms - 2))
     sample, labels = analysis.sample, analysis.sample.labels
     propensity, floors = analysis.predictions("treatment"), analysis.overlap.floors.max(axis=0)
     edges = np.linspace(0, 1, _BINS + 1)
@@ -41,7 +41,7 @@ def plot_overlap(analysis: Analysis, ax: Axes | None) -> Axes:
     steps = _round_steps(4 if len(shown) == 1 else 2).tick_values(0, reach)
     ticks: dict[float, str] = {}
     for place, (arm, pair) in enumerate(zip(shown, pairs, strict=True)):
-        base = -2 * reach * place
+        base = -2.4 * reach * place
         names = [labels.arm(arm), labels.arm(0) if sample.n_arms == 2 else "other arms"]
         for sign, heights, colour, name in zip((1, -1), pair, (_BLUE, _ORANGE), names, strict=True):
             ax.stairs(base + sign * heights, edges, baseline=base, fill=True, color=colour)

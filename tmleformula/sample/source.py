@@ -50,7 +50,7 @@ def select(
         columns = data.lazy().select(polars.nth([position[name] for name in wanted])).collect()
         frame = pd.DataFrame({column.name: _from_polars(column) for column in columns}, copy=False)
     else:
-        frame = pd.DataFrame({name: data.column(name).to_pandas() for name in wanted}, copy=False)
+        frame = pd.DataFrame({name: _from_arrow(data, name) for name in wanted}, copy=False)
     return {name: frame[name] for name in wanted}, frame.index
 
 
@@ -59,6 +59,13 @@ def _from_polars(column: Any) -> Any:
     if type(column.dtype).__name__ == "Enum":
         return pd.Categorical(column.to_numpy(), categories=column.dtype.categories.to_list())
     return column.to_numpy()
+
+
+def _from_arrow(table: Any, name: str) -> Any:
+    # A dictionary's order is that of appearance, unless it is marked or came from a Categorical.
+    column = table.column(name)
+    is_declared = getattr(column.type, "ordered", True) or table.schema.pandas_metadata
+    return (column if is_declared else column.cast(column.type.value_type)).to_pandas()
 
 
 def aligned(values: Any, option: str, data: Any, index: pd.Index[Any]) -> pd.Series[Any]:
