@@ -390,4 +390,9 @@ class TMLEResult:
                 f"The {nuisance} model was cross-fitted, so there is no single GLM to inspect. "
                 "See predictions and learner_weights."
             )
-        return as_statsmodels(glm, analysis.sample, analysis.index)
+        try:
+            return as_statsmodels(glm, analysis.sample, analysis.index)
+        except ValueError as error:  # It fails on some fits that have an infinite coefficient.
+            raise EstimationError(
+                f"statsmodels cannot refit the {nuisance} model: {error}"
+            ) from None

@@ -103,3 +103,12 @@ def test_inspectable_fits_are_the_ones_used(treatment, options):
 def test_a_cross_fit_has_no_single_glm():
     with pytest.raises(TMLEError, match="cross-fitted"):
         tmle("y ~ a | x", DATA, folds=3).outcome_fit()
+
+
+@pytest.mark.parametrize("outlier", [1e3, 1e6, 1e9])
+def test_outliers_that_are_fitted_perfectly_do_not_hide_a_slope(outlier):
+    far = DATA.index[DATA.a == 1][:3]
+    x = DATA.x.mask(DATA.index.isin(far), outlier)
+    glm = fitted([np.array([np.ones(600), x])], Multinomial(1), DATA.a.to_numpy(), np.ones(600))
+    expected = smf.logit("a ~ x", DATA.drop(far)).fit(disp=False).params
+    assert list(glm.solution.coefficients[0]) == approx(list(expected), rel=1e-6)

@@ -58,6 +58,7 @@ def refused(error, words, data=CLEAN, formula=FORMULA, **options):
         ("y ~ [took ~ offer + b] | x", ["only one instrument"]),
         ("y ~ a | I(x.mean())", ["one value for each row"]),
         ("y ~ a | I(g > 2)", ["I(g > 2)", "TypeError"]),
+        ("y ~ a | C(b, age)", ["contrasts of C(b, age)"]),
         ("poly(y, 2) ~ a", ["one column"]),
         (None, ["NoneType"]),
     ],

@@ -177,7 +177,7 @@ def _coding(expression: Expression, factor: Numbers | Categories, reduced: bool)
     try:
         matrix = factor.contrasts.get_coding_matrix(levels)
         pattern = factor.contrasts.get_factor_format(levels)
-    except (ValueError, TypeError) as error:
+    except Exception as error:  # Contrasts can be any object of the user's.
         raise FormulaError(f"Cannot apply the contrasts of {name}: {error}") from None
     names = [pattern.format(name=name, field=field) for field in matrix.columns]
     return _Coding(names, None, [column[factor.codes] for column in matrix.to_numpy(float).T])

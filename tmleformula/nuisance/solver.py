@@ -14,7 +14,7 @@ from tmleformula.nuisance.basis import Basis, scaled_cholesky
 from tmleformula.nuisance.families import Family, Gaussian
 
 _MAX_STEPS = 200
-_MAX_HALVINGS = 60
+_MAX_HALVINGS = 120
 _SUBSAMPLE_STRIDE = 17
 _SUBSAMPLE_FROM = 40_000
 
@@ -123,8 +123,10 @@ class _Factored:
 
     @staticmethod
     def of(information: Array, norms: Array, active: Array) -> _Factored:
-        size = max(np.abs(np.diag(information)[active] / norms[active] ** 2).max(), 1e-100)
-        scales = norms[active] * np.sqrt(size)
+        # Each column is scaled by its own information, which may be far below its size when
+        # its largest values are already fitted perfectly.
+        relative = np.abs(np.diag(information)[active]) / norms[active] ** 2
+        scales = norms[active] * np.sqrt(np.maximum(relative, max(1e-14 * relative.max(), 1e-100)))
         return _Factored(scaled_cholesky(information, active, scales), scales, active)
 
     def solve(self, score: Array) -> Array:
