@@ -101,8 +101,15 @@ def test_dot_leaves_out_every_role():
     formula = "I(y - z) ~ [I(took > 0) ~ offer] | "
     expected = tmle(formula + "x + age + g", data, weights="w", cluster="site")
     assert_same(tmle(formula + ". - id", data, weights="w", cluster="site"), expected)
-    options = {"weights": data.w, "cluster": data.site, "outcome_model": "offer + . - id"}
+    options = {"weights": data.w[::-1], "cluster": data.site, "outcome_model": "offer + . - id"}
     assert_same(tmle(formula + ". - id", data, **options), expected)
+
+
+def test_dot_keeps_a_column_that_the_weights_are_computed_from():
+    data, weights = CLEAN[["y", "a", "x", "age"]], 1 + (CLEAN.age > 50)
+    assert weights.name == "age"
+    expected = tmle("y ~ a | x + age", data, weights=weights)
+    assert_same(tmle("y ~ a | .", data, weights=weights), expected)
 
 
 @pytest.mark.parametrize(

@@ -61,11 +61,10 @@ def build_sample(
         raise TMLEError("by must be the name of one column.")
     named = (request.by, request.weights, request.cluster)
     reserved = [scope.require(value) for value in named if isinstance(value, str)]
-    # A Series that was taken from the table gives its column that role, for ".".
-    series = [str(value.name) for value in named if isinstance(value, pd.Series)]
-    roles = parse(
-        request.formula, request.outcome_model, request.treatment_model, scope, reserved + series
-    )
+    for option, value in (("weights", request.weights), ("cluster", request.cluster)):
+        if source.is_own_column(value, option, data):
+            reserved.append(str(value.name))
+    roles = parse(request.formula, request.outcome_model, request.treatment_model, scope, reserved)
     check_separate(roles if request.by is None else roles.grouped(request.by, is_categorical=False))
     settled = _settle(request, roles, data, names, scope)
     try:

@@ -68,6 +68,16 @@ def _from_arrow(table: Any, name: str) -> Any:
     return (column if is_declared else column.cast(column.type.value_type)).to_pandas()
 
 
+def is_own_column(values: Any, option: str, data: Any) -> bool:
+    """Whether a Series is one of the table's columns. One computed from it also has its name."""
+    if not (isinstance(values, pd.Series) and isinstance(data, pd.DataFrame)):
+        return False
+    column = data.get(values.name)
+    return isinstance(column, pd.Series) and aligned(values, option, data, data.index).equals(
+        column
+    )
+
+
 def aligned(values: Any, option: str, data: Any, index: pd.Index[Any]) -> pd.Series[Any]:
     """An array given as `weights` or `cluster`, in the table's row order."""
     has_index = isinstance(values, pd.Series) and isinstance(data, pd.DataFrame)
