@@ -11,8 +11,9 @@ from tmleformula import options
 from tmleformula.estimation.bootstrap import Procedure
 from tmleformula.estimation.effects import check_targeting, estimate_effects
 from tmleformula.nuisance.fit import fit_nuisances, trimmed
+from tmleformula.parallel import computing
 from tmleformula.report.analysis import Analysis
-from tmleformula.result import TMLEResult, computing, finished
+from tmleformula.result import TMLEResult, finished
 from tmleformula.sample.build import Request, build_sample
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -25,14 +25,16 @@ def _thread_pools(_with_scikit_learn: bool) -> Any:
     return ThreadpoolController()
 
 
-def one_thread() -> AbstractContextManager[Any]:
-    """Hold BLAS and OpenMP to one thread.
+@contextmanager
+def computing() -> Iterator[None]:
+    """Hold BLAS and OpenMP to one thread, and let numpy overflow in silence.
 
     Their threads gain little on cache-sized blocks, stall when another core is
     busy, and change the order of sums, so that results would depend on `n_jobs`.
+    Overflow is expected on the way, and results are checked after.
     """
-    limit: AbstractContextManager[Any] = _thread_pools("sklearn" in sys.modules).limit(limits=1)
-    return limit
+    with _thread_pools("sklearn" in sys.modules).limit(limits=1), np.errstate(all="ignore"):
+        yield
 
 
 class _Shared(Generic[Data]):
@@ -46,7 +48,7 @@ class _Shared(Generic[Data]):
 
 
 def _run(function: Callable[[Data, Job], Output], shared: _Shared[Data], job: Job) -> Output:
-    with one_thread(), np.errstate(all="ignore"):
+    with computing():
         return function(shared.data, job)
 
 

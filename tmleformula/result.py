@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +15,7 @@ from tmleformula.estimation.bootstrap import bootstrap
 from tmleformula.estimation.effects import check_targeting, estimate_effects
 from tmleformula.estimation.joint import joint_test
 from tmleformula.formula.restrictions import read_restrictions
-from tmleformula.parallel import one_thread
+from tmleformula.parallel import computing
 from tmleformula.report import frames, plots
 from tmleformula.report.analysis import Analysis
 from tmleformula.report.layout import Summary
@@ -26,13 +24,6 @@ from tmleformula.report.summary import summarise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-@contextmanager
-def computing() -> Iterator[None]:
-    """Compute on one thread. Overflow is expected on the way, and results are checked after."""
-    with one_thread(), np.errstate(all="ignore"):
-        yield
 
 
 def finished(analysis: Analysis) -> TMLEResult:

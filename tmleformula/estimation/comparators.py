@@ -64,7 +64,7 @@ def _as_fitted(population: Population) -> Update:
 def _weighted_means(population: Population) -> Update:
     totals = np.zeros((2, len(population.floors)))
     for block in population.blocks():
-        weights = block.seen * block.clever
+        weights = block.clever_weights
         totals += weights @ block.sample.outcome[block.rows], weights.sum(axis=1)
     means = (totals[0] / totals[1])[:, None]
     return Update(

@@ -28,7 +28,7 @@ def overlap(problem: Problem) -> Overlap:
                 floored = block.floored.any(axis=0)
                 floored_rows += int(floored.sum())
                 shares[group] += block.members[floored].sum() / population.size
-            weights = block.seen * block.clever
+            weights = block.clever_weights
             sums += weights.sum(axis=1)
             squares += np.einsum("ij,ij->i", weights, weights)
     floors = np.array([population.floors for population in populations])
@@ -48,7 +48,7 @@ def standardised_differences(population: Population, design: Design) -> Array:
     for block in population.blocks():
         before = sample.weights[block.rows] * (sample.arm[block.rows] == arms)
         rows = design.take(block.rows)
-        sums += rows.tdot(np.stack([before, block.seen * block.clever]))
+        sums += rows.tdot(np.stack([before, block.clever_weights]))
         squares += before @ rows.matrix().T ** 2
         squared_weights[:, 0] += (before**2).sum(axis=1)
     totals = sums[0, :, :1]

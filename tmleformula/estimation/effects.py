@@ -16,7 +16,7 @@ from tmleformula.estimation.estimate import Estimate, covariance
 from tmleformula.estimation.population import Problem
 from tmleformula.estimation.sandwich import arm_means
 from tmleformula.estimation.targeting import target, unit_scale
-from tmleformula.nuisance.fit import Fit, Nuisances
+from tmleformula.nuisance.fit import Fit, Nuisances, mean_over_repeats
 from tmleformula.sample.record import Sample
 
 
@@ -100,11 +100,8 @@ def estimate_effects(sample: Sample, nuisances: Nuisances, targeting: Targeting)
             "The estimate or its standard error is not a finite, positive number. The outcome may "
             "be too large to square, or some weights extreme: rescale it, or set propensity_bound."
         )
-    return Effects(inference, _mean([c.rows.influence for c in contrasts]), _mean(targeted))
-
-
-def _mean(arrays: Sequence[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.asarray(np.mean(arrays, axis=0))
+    influence = mean_over_repeats([contrast.rows.influence for contrast in contrasts])
+    return Effects(inference, influence, mean_over_repeats(targeted))
 
 
 def contrasts_by_repeat(

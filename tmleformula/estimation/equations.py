@@ -79,7 +79,7 @@ def sum_rows(update: Update, glms: Mapping[str, GLM], keep: Callable[[RowTerms],
         new = update.apply(block).holding(update.population.constant_means)
         residual = block.seen * (block.sample.outcome[block.rows] - new.value)
         by_value = np.empty((2, *residual.shape))
-        by_value[0], by_value[1] = block.members, -block.seen * block.clever
+        by_value[0], by_value[1] = block.members, -block.clever_weights
         terms = RowTerms(
             block,
             new.value,

@@ -36,12 +36,9 @@ class Estimand:
 
     def row_names(self, labels: Labels) -> list[str]:
         treatment = labels.treatment
-        names = list(treatment.effect_names)
-        if not self.is_contrast:
-            names = [f"{treatment.name}[{level}]" for level in treatment.levels]
-        if labels.by is None:
-            return names
-        return [f"{name}:{labels.by}[{group}]" for group in labels.groups for name in names]
+        if self.is_contrast:
+            return labels.in_each_group(treatment.effect_names)
+        return labels.in_each_group([f"{treatment.name}[{level}]" for level in treatment.levels])
 
 
 ESTIMANDS = {

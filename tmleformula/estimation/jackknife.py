@@ -71,7 +71,7 @@ def _one_step(
         if "outcome" in left_out:
             own += terms.by_outcome * left_out["outcome"].shift[:, rows]
         parts[..., rows], by_step[..., rows], updated[:, rows] = own, terms.by_step, terms.updated
-        members[rows], weights[:, rows] = block.members, block.seen * block.clever
+        members[rows], weights[:, rows] = block.members, block.clever_weights
 
     sums = sum_rows(update, glms, keep)
     parts[0] -= members * sums.means[:, None]

@@ -141,6 +141,11 @@ class Block:
         clever[1 - among] *= self.predictions("treatment")[among]
         return clever
 
+    @cached_property
+    def clever_weights(self) -> Array:
+        """The weights that make each arm's observed rows resemble the population."""
+        return np.asarray(self.seen * self.clever)
+
     def clever_slope(self, nuisance: str) -> Array:
         """The derivative of each arm's clever covariate in that arm's prediction of a nuisance."""
         problem = self.population.problem

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -70,6 +70,15 @@ class Nuisances:
     scores: tuple[Score, ...]
     notes: tuple[str, ...]
 
+    def predictions(self, nuisance: str) -> Array:
+        """A nuisance's predictions, averaged over repeated cross-fits."""
+        return mean_over_repeats([fits[nuisance].predictions for fits in self.repeats])
+
+
+def mean_over_repeats(arrays: Sequence[Array]) -> Array:
+    """The mean, without a copy where there is only one."""
+    return arrays[0] if len(arrays) == 1 else np.asarray(np.mean(arrays, axis=0))
+
 
 def fit_nuisances(sample: Sample, learning: Learning) -> Nuisances:
     return _fit(all_tasks(sample, learning.family), sample, learning)
@@ -77,8 +86,7 @@ def fit_nuisances(sample: Sample, learning: Learning) -> Nuisances:
 
 def trimmed(sample: Sample, learning: Learning, trim: float) -> tuple[Sample, Array]:
     """The sample of rows in which every arm's probability is at least `trim`, and those rows."""
-    repeats = _fit([treatment_task(sample)], sample, learning).repeats
-    propensity = np.mean([fits["treatment"].predictions for fits in repeats], axis=0)
+    propensity = _fit([treatment_task(sample)], sample, learning).predictions("treatment")
     rows = np.flatnonzero(propensity.min(axis=0) >= trim)
     kept = sample.take(rows)
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -77,12 +77,9 @@ class GLM:
         design, width = self.design.take(rows), len(hessian)
         covariance = self.solution.covariance.reshape(width, design.width, width, design.width)
         total = np.zeros(design.n_rows)
-        for j, k in product(range(width), repeat=2):
-            if j <= k:
-                symmetric = (
-                    covariance[j, :, k] + covariance[k, :, j] if j < k else covariance[j, :, j]
-                )
-                total += hessian[j, k] * design.quadratic(symmetric)
+        for j, k in combinations_with_replacement(range(width), 2):
+            symmetric = covariance[j, :, k] + covariance[k, :, j] if j < k else covariance[j, :, j]
+            total += hessian[j, k] * design.quadratic(symmetric)
         return total / width
 
     def main_terms(self) -> list[str]:

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from tmleformula.design import Array
 from tmleformula.estimation.bootstrap import Procedure
 from tmleformula.estimation.diagnostics import Overlap, overlap
 from tmleformula.estimation.effects import Effects, problems
@@ -54,14 +52,9 @@ class Analysis:
         name = "bootstrap" if self.bootstrap else self.procedure.targeting.vcov.upper()
         return name if self.sample.clusters is None else f"cluster {name}"
 
-    def predictions(self, nuisance: str) -> Array:
-        """A nuisance's predictions, averaged over repeated cross-fits."""
-        versions = [fits[nuisance].predictions for fits in self.nuisances.repeats]
-        return versions[0] if len(versions) == 1 else np.asarray(np.mean(versions, axis=0))
-
     def problem(self) -> Problem:
         """The outcome's problem, for diagnostics."""
-        fits = {name: Fit(self.predictions(name)) for name in self.nuisances.models}
+        fits = {name: Fit(self.nuisances.predictions(name)) for name in self.nuisances.models}
         return problems(self.sample, fits, self.procedure.targeting)[0]
 
     @cached_property

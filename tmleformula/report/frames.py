@@ -38,12 +38,12 @@ def comparison(analysis: Analysis, alpha: float) -> pd.DataFrame:
 def predictions(analysis: Analysis) -> pd.DataFrame:
     levels = analysis.sample.labels.exposure.levels
     by_arm = {
-        "propensity": analysis.predictions("treatment"),
-        "initial": analysis.predictions("outcome"),
+        "propensity": analysis.nuisances.predictions("treatment"),
+        "initial": analysis.nuisances.predictions("outcome"),
         "targeted": analysis.effects.targeted,
     }
     if "missing" in analysis.nuisances.models:
-        by_arm["observed"] = analysis.predictions("missing")
+        by_arm["observed"] = analysis.nuisances.predictions("missing")
     columns = {"propensity": by_arm.pop("propensity")[1]} if len(levels) == 2 else {}
     for name, values in by_arm.items():
         columns |= {f"{name}[{level}]": row for level, row in zip(levels, values, strict=True)}
@@ -70,14 +70,13 @@ def balance(analysis: Analysis) -> pd.DataFrame:
     designs = [sample.additive_design.without_arms(), sample.treatment_design]
     if sample.treatment_design.leads(sample.additive_design):
         designs.pop()
-    tables = {}
-    for group, population in enumerate(analysis.problem().populations()):
-        names = [column.name for design in designs for column in design.columns[1:]]
+    names = [column.name for design in designs for column in design.columns[1:]]
+    tables = []
+    for population in analysis.problem().populations():
         by_design = [standardised_differences(population, design)[..., 1:] for design in designs]
-        before, after = np.concatenate(by_design, axis=2)
-        for arm, name in enumerate(labels.exposure.effect_names):
-            table = pd.DataFrame({"before": before[arm], "after": after[arm]}, index=names)
-            name += "" if labels.by is None else f":{labels.by}[{labels.groups[group]}]"
-            tables[name] = table[~table.index.duplicated()].dropna()
-    table = pd.concat(tables, names=["term", "covariate"])
+        for before, after in zip(*np.concatenate(by_design, axis=2), strict=True):
+            table = pd.DataFrame({"before": before, "after": after}, index=names)
+            tables.append(table[~table.index.duplicated()].dropna())
+    terms = labels.in_each_group(labels.exposure.effect_names)
+    table = pd.concat(tables, keys=terms, names=["term", "covariate"])
     return table.droplevel("term") if len(tables) == 1 else table

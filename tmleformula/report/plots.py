@@ -27,7 +27,10 @@ _INCHES_PER_LABEL = 0.15
 def plot_overlap(analysis: Analysis, ax: Axes | None) -> Axes:
     ax = _axes(ax, 3.8 + 1.4 * (analysis.sample.n_arms - 2))
     sample, labels = analysis.sample, analysis.sample.labels
-    propensity, floors = analysis.predictions("treatment"), analysis.overlap.floors.max(axis=0)
+    propensity, floors = (
+        analysis.nuisances.predictions("treatment"),
+        analysis.overlap.floors.max(axis=0),
+    )
     edges = np.linspace(0, 1, _BINS + 1)
 
     def percentages(arm: int, rows: Array) -> Array:

@@ -105,7 +105,7 @@ def _model_facts(analysis: Analysis) -> Iterator[Fact]:
     if learning.folds is not None:
         repeats = f", median of {learning.repeats} repeats" if learning.repeats > 1 else ""
         yield "Cross-fitting", f"{learning.folds} folds{repeats}, seed {learning.seed}"
-    propensity = analysis.predictions("treatment")[1 if sample.n_arms == 2 else 0 :]
+    propensity = analysis.nuisances.predictions("treatment")[1 if sample.n_arms == 2 else 0 :]
     yield "Propensity range", f"{propensity.min():.3f} to {propensity.max():.3f}"
     counts = sample.cell_totals(sample.observed).sum(axis=0)
     sizes = zip(analysis.overlap.effective_sizes, counts, strict=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,6 +41,12 @@ class Labels:
 
     def arm(self, arm: int) -> str:
         return f"{self.exposure.name} = {self.exposure.levels[arm]}"
+
+    def in_each_group(self, names: Sequence[str]) -> list[str]:
+        """Row names, repeated for each group of `by` if there is one."""
+        if self.by is None:
+            return list(names)
+        return [f"{name}:{self.by}[{group}]" for group in self.groups for name in names]
 
     def cell(self, group: int, arm: int) -> str:
         within = "" if self.by is None else f" in the group {self.by} = {self.groups[group]}"
