@@ -30,7 +30,12 @@ def jackknife(
 ) -> tuple[Estimate, Array]:
     """As `arm_means`, with influence values whose cluster sums give the jackknife variance."""
     sample, sizes = problem.sample, np.bincount(clusters)
-    left_out = {name: leave_clusters_out(glm, clusters) for name, glm in glms.items()}
+    # A cluster's rows leave the outcome model's gradient with it. For the propensity that is
+    # left out: it cancels against the product of the two models' changes, which one step lacks.
+    left_out = {
+        name: leave_clusters_out(glm, clusters, with_shift=name == "outcome")
+        for name, glm in glms.items()
+    }
     updated = np.empty((sample.n_arms, sample.n_rows))
     by_group = [
         _one_step(estimator(population), glms, left_out, clusters, updated)
@@ -62,14 +67,13 @@ def _one_step(
     population, (n_arms, n_rows) = update.population, updated.shape
     parts, by_step = np.zeros((2, 2, n_arms, n_rows))
     members, weights = np.zeros(n_rows), np.zeros((n_arms, n_rows))
+    shift = left_out["outcome"].shift if "outcome" in left_out else None
 
     def keep(terms: RowTerms) -> None:
         block, rows = terms.block, terms.block.rows
         own = np.stack([block.members * terms.updated, terms.score])
-        # The cluster's rows leave the gradient with it. For the propensity that is left out:
-        # it cancels against the product of the two models' changes, which one step lacks.
-        if "outcome" in left_out:
-            own += terms.by_outcome * left_out["outcome"].shift[:, rows]
+        if shift is not None:
+            own += terms.by_outcome * shift[:, rows]
         parts[..., rows], by_step[..., rows], updated[:, rows] = own, terms.by_step, terms.updated
         members[rows], weights[:, rows] = block.members, block.clever_weights
 

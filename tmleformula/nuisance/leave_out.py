@@ -21,12 +21,14 @@ class LeftOut:
     """For each row, under the fit without the row's cluster."""
 
     residual: Array  # Its weighted score, (predictors, rows).
-    shift: Array  # The change in its predictions, (arms, rows).
+    shift: Array | None  # The change in its predictions, (arms, rows), if that was asked for.
 
 
-def leave_clusters_out(glm: GLM, clusters: Array) -> LeftOut:
+def leave_clusters_out(glm: GLM, clusters: Array, *, with_shift: bool) -> LeftOut:
+    """`with_shift` needs a design with arms."""
     width, n_rows = glm.task.family.width, len(clusters)
-    left_out = LeftOut(np.empty((width, n_rows)), np.empty(glm.predictions.shape))
+    residuals = np.empty((width, n_rows))
+    shift = np.empty(glm.predictions.shape) if with_shift else None
     for members in _batches(clusters, _BATCH_VALUES // (glm.design.width * width**2)):
         rows = members.ravel()
         design, columns = glm.design.take(rows).compact()
@@ -35,15 +37,17 @@ def leave_clusters_out(glm: GLM, clusters: Array) -> LeftOut:
         residual, hessian = glm.scores(rows)
         x = _by_cluster(design, members)
         step = _steps(x, residual, hessian, covariance)
+        residuals[:, rows] = residual - np.einsum("jkn,kn->jn", hessian, _moved(x, step))
+        if shift is not None:
+            arms = (design.in_arm(arm) for arm in range(len(design.arms)))
+            in_arms = [_moved(_by_cluster(arm, members), step) for arm in arms]
+            shift[:, rows] = (glm.jacobian(rows) * in_arms).sum(axis=1)
+    return LeftOut(residuals, shift)
 
-        def moved(x: Array, step: Array = step) -> Array:
-            return np.asarray((x @ step).reshape(-1, width).T)
 
-        observed = moved(x)
-        left_out.residual[:, rows] = residual - np.einsum("jkn,kn->jn", hessian, observed)
-        in_arms = [moved(_by_cluster(design.in_arm(a), members)) for a in range(len(design.arms))]
-        left_out.shift[:, rows] = (glm.jacobian(rows) * (in_arms or observed)).sum(axis=1)
-    return left_out
+def _moved(x: Array, step: Array) -> Array:
+    """The change in each row's linear predictors under its cluster's step: (predictors, rows)."""
+    return np.asarray((x @ step).reshape(-1, step.shape[2]).T)
 
 
 def _batches(clusters: Array, batch_rows: int) -> Iterator[Array]:

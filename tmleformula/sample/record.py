@@ -118,10 +118,7 @@ class Sample:
     def first_stage(self) -> Sample:
         """The same rows with the treatment as the outcome."""
         assert self.uptake is not None
-        labels = replace(self.labels, outcome=self.labels.treatment.name)
-        return replace(
-            self, labels=labels, outcome=self.uptake, observed=None, outcome_values=(0, 1)
-        )
+        return replace(self, outcome=self.uptake, observed=None, outcome_values=(0, 1))
 
     def take(self, rows: Array) -> Sample:
         """The rows at the given positions."""
@@ -134,7 +131,9 @@ class Sample:
         if observed is not None and len(rows):
             outcome = np.where(observed, outcome, outcome[observed.argmax()])
         outcome_design = self.outcome_design.take(rows)
+        # Designs that share their columns still do, so those are copied and squared only once.
         is_additive = self.additive_design is self.outcome_design
+        is_shared = self.treatment_design.leads(self.outcome_design)
         return replace(
             self,
             outcome=outcome,
@@ -145,6 +144,8 @@ class Sample:
             clusters=None if clusters is None else np.unique(clusters, return_inverse=True)[1],
             groups=taken(self.groups),
             outcome_design=outcome_design,
-            treatment_design=self.treatment_design.take(rows),
+            treatment_design=outcome_design.without_arms()
+            if is_shared
+            else self.treatment_design.take(rows),
             additive_design=outcome_design if is_additive else self.additive_design.take(rows),
         )
