@@ -1,4 +1,4 @@
-"""C(unit) in repeated cross-sections, against hand arithmetic, refits and a known truth."""
+"""Units in repeated cross-sections, against hand arithmetic, refits and a known truth."""
 
 import numpy as np
 import pytest
@@ -6,13 +6,13 @@ from pytest import approx
 
 from tests.data import assert_same
 from tests.studies.did_sections import sections
-from tmleformula import DataError, tmle_did
+from tmleformula import FormulaError, tmle_did
 
 TABLE = sections(np.random.default_rng(0), rows=10, periods=3)
 TABLE["w"] = np.random.default_rng(1).uniform(1, 3, len(TABLE))
 
 
-def did(formula="y ~ post | C(state)", data=TABLE, **options):
+def did(formula="y ~ post", data=TABLE, **options):
     return tmle_did(formula, data, unit="state", time="t", **options)
 
 
@@ -36,19 +36,19 @@ def test_a_unit_that_lacks_a_period_leaves_the_cell():
     table = TABLE.query("not (state in (0, 30) and t == 1) and not (state == 1 and t == 2)")
     result = did(data=table, weights="w")
     assert result.params.item() == approx(by_hand(table))
-    assert "2 units (state = 0, 30) dropped" in result.notes[0]
+    assert "2 units (state = 0, 30) dropped" in result.notes[1]
 
 
-@pytest.mark.parametrize("options", [{}, {"folds": 2}, {"outcome_model": "x + C(state)"}])
+@pytest.mark.parametrize("options", [{}, {"folds": 2}, {"outcome_model": "1"}])
 def test_the_units_levels_do_not_matter(options):
-    formula = "y ~ post | x + C(state)"
+    formula = "y ~ post | x"
     moved = TABLE.assign(y=TABLE.y + TABLE.state**2)
     assert_same(did(formula, moved, **options), did(formula, **options))
 
 
 def test_a_covariate_that_shifts_within_units_is_adjusted_for():
     """However strong its effect. A plain mean in the base period would fail this."""
-    formula, table = "y ~ post | x + C(state)", sections(np.random.default_rng(0), rise=1.0)
+    formula, table = "y ~ post | x", sections(np.random.default_rng(0), rise=1.0)
     result = did(formula, table)
     assert result.params.item() == approx(1, abs=3 * result.bse.item())
     stronger = did(formula, table.eval("y = y + 10 * x")).compare()
@@ -56,32 +56,34 @@ def test_a_covariate_that_shifts_within_units_is_adjusted_for():
     np.testing.assert_allclose(stronger.loc[linear], result.compare().loc[linear], rtol=1e-6)
 
 
-def test_the_offer_has_the_numbers_that_it_leads_to():
-    offer = next(note for note in did("y ~ post").notes if "add C(state)" in note)
-    assert f"gives {did().params.item():.4g} (standard error {did().bse.item():.3g})" in offer
-    assert "both by GLMs" in " ".join(did("y ~ post | x", folds=2).notes)
+def test_growing_states_with_high_outcomes_do_not_move_the_effect():
+    """Pooled over its states, the treated group gives 1.6."""
+    tables = (sections(np.random.default_rng(run)) for run in range(20))
+    assert np.mean([did(data=table).params.item() for table in tables]) == approx(1, abs=0.08)
 
 
-@pytest.mark.parametrize(
-    ("levels", "is_offered"), [("even", False), ("moves", True), ("noisy", True)]
-)
-def test_the_offer_is_made_for_a_move_or_for_a_cut(levels, is_offered):
-    """Every state has a twin, which changes size with it, so that opposite levels cancel."""
-    half = TABLE.assign(y=np.random.default_rng(2).normal(size=len(TABLE)))
-    table = half.loc[half.index.repeat(2)].reset_index(drop=True)
-    sign = np.resize([1, -1], len(table))
-    grows = table.state.map(table.groupby("state").post.sum() > 19 * 2)
-    table["y"] += {"even": 0, "moves": 0.5 * grows, "noisy": 20 * sign * grows}[levels]
-    table["state"] = 2 * table.state + (sign > 0)
-    plain, within = did("y ~ post", table), did(data=table)
-    moves = abs(plain.params - within.params).item() > plain.bse.item() / 2
-    cuts = within.bse.item() < plain.bse.item() * 2 / 3
-    assert (moves, cuts) == (levels == "moves", levels == "noisy")
-    assert any("add C(state)" in note for note in plain.notes) == is_offered
+@pytest.mark.parametrize("size", [7, 150])
+def test_clusters_that_split_units_count_the_noise_of_the_levels(size):
+    table = TABLE.query("t > 0").assign(home=lambda d: d.index % size)
+
+    def slope(home, step=1e-5):
+        up, down = (table.assign(w=table.w * (1 + s * (table.home == home))) for s in (step, -step))
+        return (by_hand(up) - by_hand(down)) / (2 * step)
+
+    expected = np.sqrt(sum(slope(home) ** 2 for home in range(size)) * size / (size - 1))
+    result = did(data=table, weights="w", cluster="home", vcov="hc0")
+    assert result.params.item() == approx(by_hand(table))
+    np.testing.assert_allclose(result.compare().std_error.drop("TWFE"), expected, rtol=1e-6)
 
 
-def test_clusters_must_hold_whole_units():
-    assert did(cluster=TABLE.state // 2).params.item() == approx(did().params.item())
-    with pytest.raises(DataError, match="must share their cluster"):
-        did(cluster=TABLE.index % 50)
-    assert not any("C(state)" in note for note in did("y ~ post", cluster=TABLE.index % 50).notes)
+def test_units_that_each_wave_draws_anew_are_only_clusters():
+    table = TABLE.assign(first=2 * (TABLE.state < 20), state=TABLE.state + 40 * TABLE.t)
+    table["first"] = table["first"].mask(table["first"] == 0)
+    result = did("y ~ first", table)
+    assert_same(result, tmle_did("y ~ first", table, time="t", cluster="state"))
+    assert "seen in only one period" in " ".join(str(result).split())
+
+
+def test_dummies_for_the_units_are_refused_as_in_a_panel():
+    with pytest.raises(FormulaError, match="differences already remove"):
+        did("y ~ post | C(state)")

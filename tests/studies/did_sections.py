@@ -1,20 +1,23 @@
-"""Cross-sections within states whose sizes change, with and without C(state).
+"""Cross-sections within states whose sizes change, with and without unit=.
 
-python -m tests.studies.did_sections --runs 300
+python -m tests.studies.did_sections
 """
 
 import argparse
-import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from tabulate import tabulate
 
-from tmleformula import OverlapWarning, tmle_did
+from tests.studies.runner import repeat
+from tmleformula import tmle_did
 
 DESIGNS = {
     "high treated states grow": {},
     "and x rises in them": {"rise": 1.0},
     "the same, without state shocks": {"rise": 1.0, "shock": 0.0},
+    "the same, clustered by household": {"rise": 1.0, "shock": 0.0, "cluster": "household"},
     "6 treated states": {"treated": 6, "rise": 1.0},
     "1 treated state": {"treated": 1},
 }
@@ -33,23 +36,28 @@ def sections(rng, treated=20, rise=0.0, shock=0.1, rows=30, periods=2):
     return table
 
 
+def trial(rng, cluster="state", **design):
+    """The estimate, and whether it covers: within states, and pooled over them."""
+    table = sections(rng, **design)
+    table = table.assign(treated=table.groupby("state").post.transform("max"))
+    table = table.assign(household=table.index // 3)
+    results = (
+        tmle_did("y ~ treated | x", table, unit=unit, time="t", cluster=cluster).summary_frame()
+        for unit in ("state", None)
+    )
+    return [(r.estimate.item(), r.conf_low.item() < 1 < r.conf_high.item()) for r in results]
+
+
 def main(runs):
-    warnings.simplefilter("ignore", OverlapWarning)
-    for name, design in DESIGNS.items():
-        for formula in ("y ~ post | x", "y ~ post | x + C(state)"):
-            tables = (sections(np.random.default_rng(run), **design) for run in range(runs))
-            found = pd.concat(
-                tmle_did(formula, table, unit="state", time="t").summary_frame() for table in tables
-            )
-            covers = ((found.conf_low < 1) & (found.conf_high > 1)).mean()
-            print(
-                f"{name:32}{formula:25} mean {found.estimate.mean():.3f}  "
-                f"SD {found.estimate.std():.3f}  SE {found.std_error.mean():.3f}  "
-                f"covers {covers:.3f}"
-            )
+    rows = [
+        [name, *repeat(name, partial(trial, **design), runs, -1)[0].mean(axis=0).ravel()]
+        for name, design in DESIGNS.items()
+    ]
+    headers = ["Design", "With unit=: mean", "Coverage", "Pooled: mean", "Coverage"]
+    print(tabulate(rows, headers, "pipe", floatfmt=".3f"))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--runs", type=int, default=1000)
     main(parser.parse_args().runs)

@@ -99,8 +99,8 @@ def tmle_did(
         The column of periods: numbers, dates, or ordered labels.
     unit : str, optional
         The column of units. Without it, or with several rows per unit and period, the rows are
-        repeated cross-sections. With several, ``C(unit)`` among the covariates takes each
-        outcome less its unit's level in the base period.
+        repeated cross-sections. With several, each outcome is taken less its unit's level in the
+        base period.
     control : {"not_yet", "never"}
         Whether the controls are all who are not yet treated, or only the never treated.
     anticipation : int

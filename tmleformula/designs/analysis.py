@@ -89,19 +89,11 @@ def retargeted(analysis: Analysis, options: Options) -> Analysis:
 
 def compare(analysis: Analysis) -> dict[str, Inference]:
     """The familiar estimators' inference, and then TMLE's."""
-    names: list[str] = []
-
-    def all_in_one(sample: Sample, fits: Fits, options: Options) -> Estimate:
-        found = analysis.design.comparators(sample, fits, options)
-        names[:] = found
-        return stack(list(found.values()))
-
-    by_group = [own.apply(all_in_one) for own in analysis.runs]
-    size, found = len(analysis.runs[0].estimates[0]), {}
-    for place, name in enumerate(names):
-        own_rows = slice(place * size, (place + 1) * size)
-        own = [[estimate[own_rows] for estimate in repeats] for repeats in by_group]
-        found[name] = infer(_joined(own, analysis.study.groups))
+    by_group = [own.comparators() for own in analysis.runs]
+    found = {
+        name: infer(_joined([own[name] for own in by_group], analysis.study.groups))
+        for name in by_group[0]
+    }
     return {**found, "TMLE": analysis.inference}
 
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tmleformula.arrays import blocks
 from tmleformula.designs.contract import Options, StudyDesign
 from tmleformula.errors import DataError, TMLEError, counted
 from tmleformula.inference.estimate import Estimate, Rule, stack
@@ -55,6 +56,22 @@ class Run:
         ):
             return (_stratified_jackknife(self, statistic, estimates[0]),)
         return tuple(estimates)
+
+    def comparators(self) -> dict[str, tuple[Estimate, ...]]:
+        """The familiar estimators. They are stacked, so that one jackknife serves them all."""
+        names: list[str] = []
+
+        def stacked(sample: Sample, fits: Fits, options: Options) -> Estimate:
+            found = self.design.comparators(sample, fits, options)
+            names[:] = found
+            return stack(list(found.values()))
+
+        repeats = self.apply(stacked)
+        places = blocks(len(repeats[0]), len(repeats[0]) // len(names))
+        return {
+            name: tuple(estimate[own] for estimate in repeats)
+            for name, own in zip(names, places, strict=True)
+        }
 
 
 def run(design: StudyDesign, sample: Sample, options: Options, twin: Run | None = None) -> Run:

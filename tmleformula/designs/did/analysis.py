@@ -21,18 +21,15 @@ from tmleformula.designs.did.cells import (
     run_cells,
 )
 from tmleformula.designs.did.fixed_effects import two_way_fixed_effects
-from tmleformula.designs.did.two_by_two import comparators
+from tmleformula.designs.did.unit_levels import with_noise_of_levels
 from tmleformula.designs.run import Run
-from tmleformula.errors import DataError, EstimationError, TMLEError
-from tmleformula.inference.estimate import Estimate, stack
+from tmleformula.errors import DataError, EstimationError
 from tmleformula.inference.intervals import Inference
 from tmleformula.inference.sources import infer
 from tmleformula.inference.units import Units
-from tmleformula.nuisance.fit import Fits
 from tmleformula.nuisance.learners import read_learners
 from tmleformula.parallel import parallel_map
 from tmleformula.sample.panel.record import Panel
-from tmleformula.sample.record import Sample
 
 _ROUNDING = 1e-13  # A standard error below this share of the outcome's range is none.
 
@@ -79,23 +76,6 @@ class DidAnalysis:
     @cached_property
     def event_study(self) -> Averages:
         return self.averaged(self.event_times())
-
-    @cached_property
-    def with_and_without_units(self) -> tuple[Inference, Inference] | None:
-        """For cross-sections that could take C(unit): the effect by GLMs with it, and as it is."""
-        panel, learning = self.panel, self.options.learning
-        if panel.within_units or not panel.nests_units:
-            return None
-        by_glms = replace(self.options, learning=replace(learning, folds=None, repeats=1, n_jobs=1))
-
-        def overall(own: Panel) -> Inference:
-            return analyse_panel(own, by_glms, self.control, self.anticipation).overall.inference
-
-        try:
-            as_it_is = self.overall.inference if learning.folds is None else overall(panel)
-            return overall(replace(panel, within_units=True)), as_it_is
-        except TMLEError:
-            return None  # Too few units are seen twice, for example. C(unit) is then no offer.
 
     def event_times(self) -> dict[str, list[Cell]]:
         return grouped(self.cells, lambda cell: cell.plan.event_time, "event_time[{}]".format)
@@ -183,29 +163,15 @@ def _why_no_effect(analysis: DidAnalysis) -> str:
 def compare(analysis: DidAnalysis) -> dict[str, Inference]:
     """The overall effect by the familiar estimators, on the same cells, and then by TMLE."""
     panel, cells, name = analysis.panel, analysis.treated_cells, analysis.overall.inference.names[0]
-    names: list[str] = []
-
-    def all_in_one(sample: Sample, fits: Fits, options: Options) -> Estimate:
-        found = comparators(sample, fits, options)
-        names[:] = found
-        return stack(list(found.values()))
-
     plans, fitted = [cell.plan for cell in cells], [cell.nuisances for cell in cells]
-    runs = (
-        run for run in run_cells(panel, plans, analysis.options, fitted) if isinstance(run, Run)
-    )
-    by_cell = [run.apply(all_in_one) for run in runs]
-    found = {}
-    for place, estimator in enumerate(names):
-        own = [
-            replace(
-                cell,
-                estimates=tuple(e[[place]] for e in repeats)
-                * (len(cell.estimates) // len(repeats)),
-            )
-            for cell, repeats in zip(cells, by_cell, strict=True)
-        ]
-        found[estimator] = analysis.averaged({name: own}).inference
+    by_estimator: dict[str, list[Cell]] = {}
+    for cell, run in zip(cells, run_cells(panel, plans, analysis.options, fitted), strict=True):
+        assert isinstance(run, Run)
+        for estimator, repeats in run.comparators().items():
+            repeats = with_noise_of_levels(repeats, run, panel)
+            own = replace(cell, estimates=repeats * (len(cell.estimates) // len(repeats)))
+            by_estimator.setdefault(estimator, []).append(own)
+    found = {label: analysis.averaged({name: own}).inference for label, own in by_estimator.items()}
     fixed_effects = two_way_fixed_effects(panel, name)
     has_one_control = all(any(not lone.is_treated for lone in cell.lone) for cell in cells)
     if analysis.overall.treated[0] == 1 or has_one_control:

@@ -92,7 +92,7 @@ def _average(
 
 
 def _sizes(cells: Sequence[Cell]) -> Array:
-    return np.array([np.maximum(cell.weights, 0).sum() for cell in cells])
+    return np.array([cell.size for cell in cells])
 
 
 def _cluster_totals(values: Array, clusters: Array | None) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -11,8 +12,8 @@ import numpy as np
 from tmleformula.arrays import Array
 from tmleformula.designs.contract import Options
 from tmleformula.designs.did.cell_models import run_cell
-from tmleformula.designs.did.fixed_effects import unit_levels
 from tmleformula.designs.did.lone_units import Lone, find_lone
+from tmleformula.designs.did.unit_levels import less_unit_levels, with_noise_of_levels
 from tmleformula.designs.run import Run
 from tmleformula.errors import TMLEError
 from tmleformula.inference.estimate import Estimate
@@ -60,6 +61,11 @@ class Cell:
     @property
     def units(self) -> Units:
         return self.estimates[0].units
+
+    @cached_property
+    def size(self) -> float:
+        """The weight of its treated."""
+        return float(np.maximum(self.weights, 0).sum())
 
 
 @dataclass(frozen=True)
@@ -121,12 +127,7 @@ def _sample(panel: Panel, plan: Plan) -> Sample:
         arm = 2 * arm + ~compared.is_base
     units = Units(panel.design, panel.drawn[compared.rows])
     cell = replace(panel.rows.take(compared.rows), units=units, outcome=compared.outcome, arm=arm)
-    if not (panel.within_units and cell.n_rows):
-        return cell
-    assert panel.unit is not None
-    assert compared.is_base is not None
-    levels = unit_levels(cell, panel.unit.codes[compared.rows], compared.is_base)
-    return replace(cell, outcome=cell.outcome - levels)
+    return less_unit_levels(cell, panel) if panel.within_units and cell.n_rows else cell
 
 
 def _reason_to_omit(sample: Sample, panel: Panel) -> str | None:
@@ -149,9 +150,10 @@ def _cell(panel: Panel, plan: Plan, run: Run, options: Options) -> Cell:
     weights = panel.rows.weights[panel.rows_of(sample.units, min(plan.base, plan.period))]
     is_cross_fitted = run.options.learning.folds is not None
     has_covariates = max(panel.rows.outcome_design.width, panel.rows.treatment_design.width) > 1
+    estimates = with_noise_of_levels(run.estimates, run, panel)
     return Cell(
         plan=plan,
-        estimates=run.estimates * (asked.repeats // len(run.estimates)),
+        estimates=estimates * (asked.repeats // len(estimates)),
         weights=weights * is_treated - weights * is_control,
         lone=find_lone(run, panel, plan.base, plan.period),
         nuisances=nuisances if is_cross_fitted else replace(nuisances, repeats=()),

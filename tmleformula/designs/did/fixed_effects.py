@@ -1,4 +1,4 @@
-"""Fixed effects: the units' levels in cross-sections, and the two-way regression to compare."""
+"""Least squares beside fixed effects, and so the two-way regression that `compare` shows."""
 
 from __future__ import annotations
 
@@ -10,24 +10,8 @@ from tmleformula.inference.estimate import Estimate
 from tmleformula.inference.units import Units
 from tmleformula.sample.panel.cohorts import UNKNOWN
 from tmleformula.sample.panel.record import Panel
-from tmleformula.sample.record import Sample
 
 _ABSORBED = 1e-11  # A direction with less of its sum of squares left counts as absorbed.
-
-
-def unit_levels(cell: Sample, units: Array, is_base: Array) -> Array:
-    """For each row, its unit's mean outcome in the base period, net of the covariates.
-
-    The outcome models allow for a change in the covariates. A plain mean would take away their
-    part between units, flatten the models' slopes, and so leave some of that change in the effect.
-    """
-    base, codes = np.flatnonzero(is_base), np.unique(units, return_inverse=True)[1]
-    outcome, weights = cell.outcome[base], cell.weights[base]
-    if cell.outcome_design.width > 1:
-        covariates = sparse.csr_array(cell.outcome_design.take(base).matrix()[1:])
-        outcome = outcome - _explained(outcome[None], covariates, codes[base], weights)[0]
-    means = np.bincount(codes[base], weights * outcome) / np.bincount(codes[base], weights)
-    return np.asarray(means[codes])
 
 
 def two_way_fixed_effects(panel: Panel, name: str) -> Estimate:
@@ -44,8 +28,8 @@ def two_way_fixed_effects(panel: Panel, name: str) -> Estimate:
     covariates = sparse.csr_array(panel.covariates.take(rows).matrix()[1:])
     others = sparse.csr_array(sparse.vstack([_dummies(period), covariates]))
     variables = np.array([period >= panel.cohort[rows], panel.rows.outcome[rows]], float)
-    variables -= _explained(variables, others, groups[rows], weights)
-    treatment, outcome = _within(variables, groups[rows], weights)
+    variables -= explained(variables, others, groups[rows], weights)
+    treatment, outcome = within(variables, groups[rows], weights)
     spread = weights @ treatment**2
     slope = (weights * treatment) @ outcome / spread
     scores = weights * treatment * (outcome - slope * treatment) / spread
@@ -59,7 +43,7 @@ def _dummies(codes: Array) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(codes)), (levels, np.arange(len(codes)))))
 
 
-def _within(variables: Array, groups: Array, weights: Array) -> Array:
+def within(variables: Array, groups: Array, weights: Array) -> Array:
     """Each variable less its mean in the row's group."""
     codes = np.unique(groups, return_inverse=True)[1]
     return np.asarray(
@@ -67,7 +51,7 @@ def _within(variables: Array, groups: Array, weights: Array) -> Array:
     )
 
 
-def _explained(variables: Array, others: sparse.csr_array, groups: Array, weights: Array) -> Array:
+def explained(variables: Array, others: sparse.csr_array, groups: Array, weights: Array) -> Array:
     """The other columns' part in each variable, by least squares beside the groups' dummies."""
     members = _dummies(groups)
     group_means = sparse.diags_array(1 / (members @ weights)) @ (members * weights)
@@ -76,5 +60,5 @@ def _explained(variables: Array, others: sparse.csr_array, groups: Array, weight
     gram = whole - ((weighted @ members.T) @ (group_means @ others.T)).toarray()
     norms = np.sqrt(np.diag(whole)) + (np.diag(whole) == 0)
     inverse = linalg.pinvh(gram / norms / norms[:, None], _ABSORBED) / norms / norms[:, None]
-    slopes = inverse @ (weighted @ _within(variables, groups, weights).T)
+    slopes = inverse @ (weighted @ within(variables, groups, weights).T)
     return np.asarray((others.T @ slopes).T)

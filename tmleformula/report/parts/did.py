@@ -15,7 +15,6 @@ from tmleformula.designs.did.cell_models import MIN_PER_COEFFICIENT
 from tmleformula.designs.did.cells import NO_CONTROLS, NOT_SEEN, TOO_FEW, Cell
 from tmleformula.designs.did.pretrends import pretrend_test
 from tmleformula.errors import counted, listed, shortened
-from tmleformula.formula.expression import quoted
 from tmleformula.inference.units import Grouping, Units
 from tmleformula.report import describe
 from tmleformula.report.caption import Caption
@@ -28,8 +27,6 @@ TITLE = "Difference-in-Differences by TMLE"
 _MAX_UNCOVERED_SHARE = 0.01
 _MAX_MODEL_CHARACTERS = 500
 _FEW_DF = 3  # With no more, a 95% interval is over 1.6 times as wide as the normal one.
-# C(unit) is offered if it moves the estimate by so many standard errors, or cuts them by so much.
-_NOTABLE_MOVE, _NOTABLE_CUT = 1 / 2, 1 / 3
 _OMISSIONS = {
     NOT_SEEN: "no treated unit is seen in both the period and its base",
     NO_CONTROLS: "no control is seen in both the period and its base",
@@ -73,7 +70,6 @@ def full_caption(analysis: DidAnalysis) -> Caption:
         ),
         notes=(
             *panel.notes,
-            *_shifting_shares_notes(analysis),
             *_dropped_notes(analysis),
             *_model_notes(analysis),
             *filter(None, [overlap_warning(analysis)]),
@@ -102,6 +98,8 @@ def _layout_facts(analysis: DidAnalysis) -> Iterator[Fact]:
     yield "Data", f"{kind} in {len(periods)} periods ({panel.periods.column}, {span})"
     if panel.within_units:
         yield "Unit effects", "each outcome is taken less its unit's level in the base period"
+    elif panel.grid is None and panel.unit is not None:
+        yield "Unit effects", "none, as most rows are of units that are seen in only one period"
     cohorts = (
         f"{panel.cohort_name(g)} ({sizes[g]:,})" for g in np.flatnonzero(sizes[:-1]).tolist()
     )
@@ -132,22 +130,6 @@ def _model_facts(analysis: DidAnalysis) -> Iterator[Fact]:
         yield "Targeting", f"weighted by the clever covariate in {weighted} of {len(cells)} cells"
     if any(cell.nuisances.repeats for cell in cells):
         yield from describe.cross_fitting_facts(analysis.options.learning)
-
-
-def _shifting_shares_notes(analysis: DidAnalysis) -> Iterator[str]:
-    if (both := analysis.with_and_without_units) is None:
-        return
-    assert analysis.panel.unit is not None
-    unit = quoted(analysis.panel.unit.name)
-    (estimate, error), (old, old_error) = ((own.estimate[0], own.std_error[0]) for own in both)
-    if abs(estimate - old) > _NOTABLE_MOVE * old_error or error < (1 - _NOTABLE_CUT) * old_error:
-        by_glms = "" if analysis.options.learning.folds is None else ", both by GLMs"
-        yield (
-            "The units' shares of the rows shift between periods, so their levels enter the "
-            f"estimate. To compare each unit with itself, add C({unit}) "
-            f"to the covariates. That gives {estimate:.4g} (standard error {error:.3g}) in place "
-            f"of {old:.4g} ({old_error:.3g}){by_glms}."
-        )
 
 
 def _dropped_notes(analysis: DidAnalysis) -> Iterator[str]:
@@ -231,7 +213,7 @@ def overlap_warning(analysis: DidAnalysis) -> str | None:
     shares = np.array([cell.uncovered for cell in cells])
     if not shares.any():
         return None
-    share = np.average(shares, weights=[np.maximum(cell.weights, 0).sum() for cell in cells])
+    share = np.average(shares, weights=[cell.size for cell in cells])
     if share <= _MAX_UNCOVERED_SHARE:
         return None
     worst = cells[int(shares.argmax())].plan.described(analysis.panel)

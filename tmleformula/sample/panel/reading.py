@@ -32,6 +32,7 @@ _PANEL_ARMS = ("control", "treated")
 _SECTION_ARMS = ("control in the base period", "control", "treated in the base period", "treated")
 # If no more of the unit-periods than this have several rows, the table was meant as a panel.
 _SHARE_OF_SLIPS = 0.2
+_SHARE_THAT_RETURNS = 0.5
 
 
 def read_panel(settled: Settled, time_dtype: Any, anticipation: int, *, for_glm: bool) -> Panel:
@@ -55,21 +56,14 @@ def read_panel(settled: Settled, time_dtype: Any, anticipation: int, *, for_glm:
             cohort[is_gap] = UNKNOWN
 
     grid, own_unit = None, None
-    unit_term = next(
-        (term for _, term in settled.roles.terms() if _is(settled, "unit", term)), None
-    )
     if unit is not None:
         own_unit = replace(unit, codes=unit.codes[kept])
         grid, repeated = _grid(own_unit, period, cohort != UNKNOWN, layout)
-        if repeated is not None and unit_term is None:
+        if repeated is not None:
             notes.append(
                 f"{repeated}, so the rows are read as repeated cross-sections within each "
                 f"{unit.name}. If those are duplicates, drop them."
             )
-    if unit_term is not None:
-        if grid is not None:
-            raise _already_removed(unit_term, "unit")
-        settled = _without_unit_terms(settled)
     sampling, sampling_notes = _without_periods_as_clusters(settled)
     if grid is None:
         if unit is not None and "cluster" not in sampling:
@@ -80,12 +74,6 @@ def read_panel(settled: Settled, time_dtype: Any, anticipation: int, *, for_glm:
         assert own_unit is not None
         design = _of_units(read_units(replace(settled, extras=sampling)).design, layout)
         drawn, index = own_unit.codes, own_unit.labels
-    straddling = _unit_in_several_clusters(design, layout) if grid is None else None
-    if unit_term is not None and straddling is not None:
-        raise DataError(
-            f"{straddling}. With {label(unit_term)} a unit's rows share its mean in the base "
-            "period, so they must share their cluster. Leave out cluster=, or give larger ones."
-        )
     rows, covariates = _rows(settled, _SECTION_ARMS if grid is None else _PANEL_ARMS, for_glm)
     return Panel(
         rows=rows,
@@ -100,8 +88,7 @@ def read_panel(settled: Settled, time_dtype: Any, anticipation: int, *, for_glm:
         drawn=drawn,
         index=index,
         grid=grid,
-        nests_units=unit is not None and grid is None and straddling is None,
-        within_units=unit_term is not None,
+        within_units=grid is None and _mostly_return(own_unit, period, cohort != UNKNOWN),
         reading=cohorts.reading,
         notes=(*notes_on_gaps(settled, layout, is_panel=grid is not None), *notes, *sampling_notes),
     )
@@ -117,8 +104,12 @@ def _check_roles(settled: Settled) -> None:
                 f"{place} is fitted on the untreated alone, so it cannot hold the treatment "
                 f"{roles.treatment.label}. Leave that out."
             )
-        if _is(settled, "time", term):
-            raise _already_removed(term, "time")
+        for option in ("time", "unit"):
+            if _is(settled, option, term):
+                raise FormulaError(
+                    f"The term {label(term)} is the {option}, whose fixed effects the differences "
+                    "already remove. Leave it out."
+                )
 
 
 def _is(settled: Settled, option: str, term: Term) -> bool:
@@ -128,36 +119,15 @@ def _is(settled: Settled, option: str, term: Term) -> bool:
     return label(term).startswith("C(") or all(factor.column is not None for factor in term)
 
 
-def _already_removed(term: Term, option: str) -> FormulaError:
-    return FormulaError(
-        f"The term {label(term)} is the {option}, whose fixed effects the differences already "
-        "remove. Leave it out."
-    )
+def _mostly_return(unit: Grouping | None, period: Array, is_usable: Array) -> bool:
+    """Whether most rows lie in units that are seen in several periods.
 
-
-def _without_unit_terms(settled: Settled) -> Settled:
-    """The units' levels come off the outcome. In a model, they would give away the cohort."""
-
-    def others(terms: tuple[Term, ...]) -> tuple[Term, ...]:
-        return tuple(term for term in terms if not _is(settled, "unit", term))
-
-    roles = replace(
-        settled.roles,
-        covariates=others(settled.roles.covariates),
-        outcome_model=settled.roles.outcome_model and others(settled.roles.outcome_model),
-        treatment_model=settled.roles.treatment_model and others(settled.roles.treatment_model),
-    )
-    return replace(settled, roles=roles)
-
-
-def _unit_in_several_clusters(by_row: SamplingDesign, layout: Layout) -> str | None:
-    if layout.unit is None:
-        return None
-    units = layout.unit.codes
-    for way in by_row.clusters:
-        if (unit := varying_unit(way.codes, units, (units >= 0) & (way.codes >= 0))) is not None:
-            return f"{layout.who(unit)} lies in more than one {way.name}"
-    return None
+    If each wave drew other units, as other villages, those can only be clusters.
+    """
+    if unit is None:
+        return False
+    periods = pd.Series(period[is_usable]).groupby(unit.codes[is_usable])
+    return bool((periods.transform("nunique") > 1).mean() > _SHARE_THAT_RETURNS)
 
 
 def _unit(settled: Settled) -> Grouping | None:

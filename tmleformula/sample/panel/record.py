@@ -32,8 +32,7 @@ class Panel:
     drawn: Array  # The row's position in `design`.
     index: pd.Index[Any]  # What the user calls each position in `design`.
     grid: Array | None  # (periods, units): the row, or -1. None for cross-sections.
-    nests_units: bool  # Whether these are cross-sections whose units each lie in one cluster.
-    within_units: bool  # Whether their outcomes are taken less their unit's level in the base.
+    within_units: bool  # Whether these are cross-sections, in which each unit has its own level.
     reading: str  # How the treatment's column was understood.
     notes: tuple[str, ...]
 
