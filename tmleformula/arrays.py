@@ -45,7 +45,7 @@ def sum_blocks(
     start = 0
     if size is None and n_rows:
         # A block costs at least the length of its sums, as with one for each level of a factor.
-        start = min(BLOCK_ROWS, n_rows)
+        start = n_rows % BLOCK_ROWS or BLOCK_ROWS  # The short block, as it is done alone.
         totals = work(slice(0, start))
         size = max([BLOCK_ROWS, *(length for total in totals for length in np.shape(total))])
     for sums in map_in_threads(work, list(blocks(n_rows, size or BLOCK_ROWS, start))):
@@ -60,7 +60,9 @@ def map_in_threads(work: Callable[[Piece], Output], pieces: Sequence[Piece]) -> 
 
 def take_rows(values: Array, rows: Rows) -> Array:
     """`values[..., rows]`, which for row numbers is several times slower than this."""
-    return values[..., rows] if isinstance(rows, slice) else values.take(rows, axis=-1)
+    if not isinstance(rows, slice):
+        return values.take(rows, axis=-1)
+    return values[..., rows].copy() if rows.step else values[..., rows]  # BLAS takes no step.
 
 
 def own_arm(values: Array, arm: Array) -> Array:

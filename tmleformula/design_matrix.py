@@ -1,6 +1,6 @@
 """The design matrix, and the few products that are ever taken with it.
 
-A dense part of a design has the shape (columns, rows). Sums over rows use `np.dot`, because `@`
+A dense part of a design has the shape (columns, rows). Sums over rows avoid a plain `@`, which
 keeps other threads waiting when its result is small.
 """
 
@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, combinations_with_replacement, pairwise
+from functools import cached_property
+from itertools import combinations_with_replacement
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ from tmleformula.arrays import (
     Array,
     Output,
     Rows,
+    blocks,
     map_blocks,
     sum_blocks,
     take_rows,
@@ -28,6 +30,8 @@ MAX_COLUMNS = 5000
 _MAX_BLOCK_VALUES = 2**21  # In a block's dense columns: 16 MB.
 _MIN_BLOCK_ROWS = 1024  # With fewer, adding to a wide Gram matrix costs more than the rows do.
 _BLOCK_ROWS_PER_LEVEL = 2  # Likewise for the sums in each level of a factor.
+_CACHED_VALUES = 2**16  # So many, and as many products, fit in a core's own cache.
+_STRIPS, _FEW_COLUMNS = 64, 7  # numpy lets other threads run if a result has over 500 values.
 
 
 @dataclass(frozen=True)
@@ -98,21 +102,24 @@ class Design:
         return len(mine) == len(theirs) and all(map(np.array_equal, mine, theirs))
 
     def take(self, rows: Rows) -> Design:
+        if isinstance(rows, slice) and rows == slice(0, self.n_rows):
+            return self  # As a small sample's only block is.
+
         def taken(parts: Sequence[Part]) -> tuple[Part, ...]:
             return tuple([_take(part, rows) for part in parts])
 
         arms = tuple([taken(parts) for parts in self.arms])
         return Design(self.columns, taken(self.shared), taken(self.varying), arms)
 
-    @property
+    @cached_property
     def factor_columns(self) -> slice:
         """Those of the widest sparse part that is the same in every arm, which fits eliminate."""
-        place = self._factor_place()
+        place = self._factor_place
         return slice(0, 0) if place is None else _spans(self.shared)[place]
 
     def split_factor(self) -> tuple[Sparse | None, Design]:
         """That part, if there is one, and the design without it."""
-        if (place := self._factor_place()) is None:
+        if (place := self._factor_place) is None:
             return None, self
         factor, span = self.shared[place], _spans(self.shared)[place]
         assert isinstance(factor, Sparse)
@@ -120,6 +127,7 @@ class Design:
         shared = self.shared[:place] + self.shared[place + 1 :]
         return factor, Design(columns, shared, self.varying, self.arms)
 
+    @cached_property
     def _factor_place(self) -> int | None:
         widths = {j: part.width for j, part in enumerate(self.shared) if isinstance(part, Sparse)}
         return max(widths, key=widths.__getitem__, default=None)
@@ -248,8 +256,11 @@ class Design:
 
 
 def _spans(parts: Sequence[Part]) -> list[slice]:
-    widths = (part.width if isinstance(part, Sparse) else len(part) for part in parts)
-    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+    spans, stop = [], 0
+    for part in parts:
+        start, stop = stop, stop + (part.width if isinstance(part, Sparse) else len(part))
+        spans.append(slice(start, stop))
+    return spans
 
 
 def _take(part: Part, rows: Rows) -> Part:
@@ -281,9 +292,16 @@ def _tdot(part: Part, values: Array) -> Array:
     flat = values.reshape(-1, values.shape[-1])
     if isinstance(part, Sparse):
         sums = np.array([np.bincount(part.codes, row * part.values, part.width) for row in flat])
+    elif part.shape[1] == BLOCK_ROWS and len(part) > _FEW_COLUMNS:
+        # `np.dot` would first copy the block. One product for each strip makes a large result.
+        sums = (_in_strips(part) @ _in_strips(flat).swapaxes(1, 2)).sum(axis=0).T
     else:
         sums = np.dot(part, flat.T).T
     return sums.reshape(*values.shape[:-1], -1)
+
+
+def _in_strips(block: Array) -> Array:
+    return block.reshape(len(block), _STRIPS, -1).swapaxes(0, 1)
 
 
 def _cross(left: Part, right: Part, weights: Array) -> Array:
@@ -311,5 +329,7 @@ def _bilinear(left: Part, middle: Array, right: Part) -> Array:
     elif isinstance(right, Sparse):
         form = np.einsum("ij,ij->j", middle.take(right.codes, axis=1), left) * right.values
     else:
-        form = np.einsum("ij,ij->j", _dot([left], middle.T), right)
+        form = np.empty(left.shape[1])
+        for rows in blocks(len(form), max(_CACHED_VALUES // len(left), _MIN_BLOCK_ROWS)):
+            form[rows] = np.einsum("ij,ij->j", _dot([left[:, rows]], middle.T), right[:, rows])
     return form

@@ -30,9 +30,13 @@ class Options:
     propensity_bound: float | None = None
     outcome_bounds: tuple[float, float] | None = None
     times: tuple[float, ...] | None = None
+    chosen_by: Weighting | None = None  # That which chose the fluctuation, while it can be reused.
 
     def weighting(self, sample: Sample, fits: Fits) -> Weighting:
         """The clever covariate for the population that these options ask for."""
+        known = self.chosen_by
+        if known is not None and known.sample is sample and known.fits is fits:
+            return known
         population = find_population(self.estimand, self.population, sample.labels)
         return weigh(sample, fits, population, self.propensity_bound)
 

@@ -87,14 +87,16 @@ def run(design: StudyDesign, sample: Sample, options: Options, twin: Run | None 
 
 def targeted(fitted: Run, options: Options) -> Run:
     """Estimate from a run's fits, under options that may ask for another estimand."""
-    sample, overlap = fitted.sample, None
+    sample, weighting, overlap = fitted.sample, None, None
     if sample.dose is None:
-        overlap = options.weighting(sample, fitted.nuisances.averaged()).overlap
+        weighting = options.weighting(sample, fitted.nuisances.averaged())
+        overlap = weighting.overlap
         is_one_difference = options.estimand.is_difference and sample.n_arms == 2
         default = choose_fluctuation(overlap, is_one_difference=is_one_difference)
         options = replace(options, fluctuation=options.fluctuation or default)
-    chosen = replace(fitted, options=options, overlap=overlap)
-    return replace(chosen, estimates=chosen.apply(fitted.design.estimate))
+    reusing = replace(fitted, options=replace(options, chosen_by=weighting))
+    estimates = reusing.apply(fitted.design.estimate)
+    return replace(fitted, options=options, overlap=overlap, estimates=estimates)
 
 
 def rerun(original: Run, sample: Sample, statistic: Statistic) -> list[Estimate]:

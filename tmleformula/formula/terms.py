@@ -153,7 +153,7 @@ class _Expansion:
 
     def _main_effects(self, factors: Iterable[Expression]) -> _TermSet:
         codes = [self.expressions.setdefault(factor.code, factor).code for factor in factors]
-        return OrderedSet([_FormulaicTerm([Factor(code)]) for code in codes])
+        return OrderedSet(map(_main_effect, codes))
 
     def _operand(self, node: Node) -> _TermSet:
         if isinstance(node, Token):
@@ -211,6 +211,11 @@ class _Expansion:
                 break
             terms = _counted([*terms, *newest])
         return terms
+
+
+@lru_cache(maxsize=256)
+def _main_effect(code: str) -> _FormulaicTerm:
+    return _FormulaicTerm([Factor(code)])
 
 
 def _applied(operator: Operator, *operands: _TermSet) -> _TermSet:

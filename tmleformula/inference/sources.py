@@ -42,7 +42,8 @@ def infer(repeats: Sequence[Estimate]) -> FromInfluence:
         errors = np.sqrt(np.diag(covariance))[size:].reshape(2, size)
         pair = Pair(value[size:].reshape(2, size), errors, np.diag(covariance[size:, size:], size))
     rules = _possible_rules(first.rules, value[:size], pair)
-    df = np.median([_degrees_of_freedom(estimate, rules) for estimate in repeats], axis=0)
+    dfs = [_degrees_of_freedom(estimate, rules) for estimate in repeats]
+    df = dfs[0] if len(dfs) == 1 else np.median(dfs, axis=0)
     return FromInfluence(
         first.names,
         value[:size],

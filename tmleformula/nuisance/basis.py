@@ -95,8 +95,8 @@ def find_basis(
         rounding = len(aliased) / norms[0]
         is_moved = np.abs(design.dot_arms(null)) > _BEYOND_ROUNDING * rounding
         unidentified = int(is_moved.any(axis=0).sum())
-    is_saturated = bool(active.sum() >= np.count_nonzero(weights))
-    penalty = np.pad(np.where(np.isinf(penalty), 0, penalty), (0, design.width - width))
+    is_saturated = bool(active.sum() >= np.count_nonzero(weights > 0))
+    penalty = np.append(np.where(np.isinf(penalty), 0, penalty), np.zeros(design.width - width))
     active |= penalty > 0
     return Basis(design, active, gram, penalty, tuple(sorted(aliased)), unidentified, is_saturated)
 

@@ -159,7 +159,8 @@ class Inverse:
         corner = np.zeros(self.matrix.corner.shape)
         if len(self.scales):
             lower = lapack.dpotri(self.cholesky, lower=True)[0] / self.scales / self.scales[:, None]
-            corner[np.ix_(self.active, self.active)] = lower + np.tril(lower, -1).T
+            corner[np.outer(self.active, self.active)] = (lower + lower.T).ravel()
+            corner.flat[:: len(corner) + 1] /= 2
         if not self.roots.size:
             return replace(self.matrix, corner=corner)
         border = -np.tensordot(corner, self.level_means, 1)

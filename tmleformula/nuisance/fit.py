@@ -83,6 +83,8 @@ class Nuisances:
 
     def averaged(self) -> Fits:
         """The fits, with their predictions averaged over repeated cross-fits."""
+        if len(self.repeats) == 1:
+            return self.repeats[0]
         return {
             name: replace(
                 fit, predictions=mean_over_repeats([f[name].predictions for f in self.repeats])

@@ -20,6 +20,7 @@ _MAX_HALVINGS = 120
 _SUBSAMPLE_STRIDE = 17
 _SUBSAMPLE_FROM = 40_000  # Rows. With fewer, the steps that it saves cost less than its own.
 _SUBSAMPLE_ROWS_PER_COEFFICIENT = 50
+_MAX_CHEAP_STEPS = 6
 # A separated level's log odds grow by 1 a step until the loss is flat, at about 20. From here they
 # get there within the steps that the other coefficients need anyway.
 _SEPARATED_START = 16.0
@@ -27,6 +28,7 @@ _SEPARATED_START = 16.0
 # Tolerances for the Newton decrement, relative to the loss at the start.
 _CONVERGED = 1e-14
 _FLAT = 1e-11  # A coefficient that heads for infinity is followed this far.
+_SLOW = 0.1  # A step that leaves more of the decrement than this.
 _SAFE = 1e-9  # A step this small is taken on trust, as the loss cannot resolve it.
 
 
@@ -70,6 +72,18 @@ class Likelihood:
             information = information.plus_diagonal(np.tile(self.penalty, len(coefficients)))
         return float(loss), score.ravel(), information
 
+    def score(self, coefficients: Array) -> Array:
+        """The score alone (predictors, columns), of a model without an offset."""
+
+        def of_block(rows: slice, block: Design) -> list[Array]:
+            mean = self.family.mean(block.dot(coefficients))
+            return [
+                block.tdot(self.family.score(self.response[rows], mean)[0] * self.weights[rows])
+            ]
+
+        (score,) = self.design.sum_blocks(of_block)
+        return score if self.penalty is None else score - self.penalty * coefficients
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -77,6 +91,7 @@ class Solution:
 
     coefficients: Array  # (predictors, columns)
     inverse: Inverse  # Of the information of the flattened coefficients.
+    loss: float = np.nan  # Where Newton's method found it.
     is_finite: bool = True  # False if a coefficient heads for infinity, as under separation.
 
 
@@ -96,7 +111,7 @@ def solve(basis: Basis, family: Family, response: Array, weights: Array) -> Solu
     start[:, design.factor_columns] = _SEPARATED_START * _separated_levels(likelihood)
     enough = _SUBSAMPLE_ROWS_PER_COEFFICIENT * _SUBSAMPLE_STRIDE * start.size
     if design.n_rows >= max(_SUBSAMPLE_FROM, enough):
-        few = np.arange(0, design.n_rows, _SUBSAMPLE_STRIDE)
+        few = slice(None, None, _SUBSAMPLE_STRIDE)
         some = replace(
             likelihood,
             design=design.take(few),
@@ -106,10 +121,35 @@ def solve(basis: Basis, family: Family, response: Array, weights: Array) -> Solu
         )
         try:
             if (rough := newton(some, start, norms)).is_finite:
-                return newton(likelihood, rough.coefficients, norms)
+                return newton(likelihood, _refined(rough, some, likelihood, basis), norms)
         except EstimationError:
             pass  # The subsample is only a short cut.
     return newton(likelihood, start, norms)
+
+
+def _refined(rough: Solution, some: Likelihood, whole: Likelihood, basis: Basis) -> Array:
+    """Step on all rows' score without their information, for as long as that gains fast.
+
+    The information H is most of a step's cost. The subsample's stands in, corrected by how the
+    two Gram matrices G differ: H^-1 is about H_some^-1 G_some G^-1.
+    """
+    inverse_gram = invert(basis.gram.plus_diagonal(basis.penalty), basis.active)
+    coefficients, decrements = rough.coefficients, list[float]()
+    for _ in range(_MAX_CHEAP_STEPS):
+        score = whole.score(coefficients)
+        linear = inverse_gram.solve(score)
+        on_some = some.design.tdot(some.weights * some.design.dot(linear)) + linear * some.penalty
+        step = rough.inverse.solve(on_some.ravel())
+        coefficients = coefficients + step.reshape(coefficients.shape)
+        decrements.append(float(score.ravel() @ step))
+        if len(decrements) > 1:
+            rate = np.divide(decrements[-1], decrements[-2])
+            if not 0 <= rate < 1:
+                return rough.coefficients
+            is_enough = rate * decrements[-1] < _CONVERGED * rough.loss * _SUBSAMPLE_STRIDE
+            if is_enough or rate > _SLOW:
+                break
+    return coefficients
 
 
 def _separated_levels(likelihood: Likelihood) -> Array | float:
@@ -144,9 +184,9 @@ def newton(likelihood: Objective, start: Array, norms: Array) -> Solution:
         inverse = invert(information, active, norms)
         step = inverse.solve(score).reshape(start.shape)
         decrement = float(score @ step.ravel())
-        is_slow = decrement > previous / 10
+        is_slow = decrement > _SLOW * previous
         if decrement <= (_FLAT if is_slow else _CONVERGED) * scale:
-            return Solution(coefficients + step, inverse, is_finite=not is_slow)
+            return Solution(coefficients + step, inverse, loss, is_finite=not is_slow)
         for _ in range(_MAX_HALVINGS):
             trial, score, information = likelihood.sums(coefficients + step)
             if trial <= loss or (np.isfinite(trial) and decrement < _SAFE * scale):

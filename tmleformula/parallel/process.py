@@ -34,6 +34,8 @@ def limit_this_thread() -> None:
 
 
 def _set_limits(pools: Any, limits: Sequence[int]) -> None:
+    if not limits:
+        return
     for pool, limit in zip(pools.lib_controllers, limits, strict=True):
         pool.set_num_threads(limit)
     # threadpoolctl now ignores every other thread, until this one leaves a block of its own.

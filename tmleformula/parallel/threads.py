@@ -18,7 +18,7 @@ from tmleformula.parallel.process import limit_this_thread, native_on_one_thread
 from tmleformula.parallel.progress import Progress
 
 _MAX_THREADS = 4  # Each needs Python's lock between two numpy calls, so more would queue for it.
-_MIN_THREADED_PIECES = 4  # Fewer are done before threads would have started.
+_PIECES_TO_START = 4  # Fewer are done before threads would have started.
 _TRIAL_SECONDS = 0.08  # Many of the scheduler's time slices.
 _LEAST_CORES = 1.15  # Threads add about so much to the work.
 _REST_PER_TRIAL = 8  # So trials that fail take a small share of a call.
@@ -68,9 +68,8 @@ class _Call:
         return int(min(_MAX_THREADS, joblib.cpu_count(), self._allowed))
 
     def map(self, work: Callable[[Piece], Output], pieces: Sequence[Piece]) -> Iterator[Output]:
-        is_serial = (
-            len(pieces) < _MIN_THREADED_PIECES or self.n_threads == 1 or self._pace.is_resting
-        )
+        fewest = _PIECES_TO_START if self._pool is None else 2
+        is_serial = len(pieces) < fewest or self.n_threads == 1 or self._pace.is_resting
         for output in map(work, pieces) if is_serial else self._map_in_pool(work, pieces):
             # How many passes over the rows a fit will take is not known, so there is no total.
             self._pieces_done += 1

@@ -261,7 +261,7 @@ class Estimates:
         return self.summary().as_html()
 
     def _series(self, values: Array) -> pd.Series[float]:
-        return pd.Series(values, list(self._inference.names), float, copy=True)
+        return pd.Series(values, pd.Index(self._inference.names, dtype=str), float, copy=True)
 
 
 def as_contrast(test: JointTest) -> Any:

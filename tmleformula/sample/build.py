@@ -120,6 +120,8 @@ def _assemble(request: Request, settled: Settled, for_glm: bool, as_dose: bool) 
     if dose is not None:
         outcome_terms = treatment_terms = dose_terms(roles)
         additive_terms = roles.covariates
+    has_gaps = (settled.observed is not None or time is not None) and dose is None
+    missing_terms = roles.missing_terms if has_gaps else ()
     outcome_design = builder.design(outcome_terms, with_arms=dose is None)
     sample = Sample(
         labels=Labels(
@@ -128,7 +130,7 @@ def _assemble(request: Request, settled: Settled, for_glm: bool, as_dose: bool) 
             instrument=instrument,
             outcome_terms=tuple(map(label, outcome_terms)),
             treatment_terms=tuple(map(label, treatment_terms)),
-            missing_terms=tuple(map(label, roles.missing_terms)),
+            missing_terms=tuple(map(label, missing_terms)),
             weights=None if weights is None else weights.name,
             time=None if roles.time is None else roles.time.label,
         ),
@@ -153,8 +155,8 @@ def _assemble(request: Request, settled: Settled, for_glm: bool, as_dose: bool) 
         dose=dose,
         time=time,
     )
-    if (settled.observed is not None or time is not None) and dose is None:
-        design = builder.design(roles.missing_terms, with_arms=roles.missing_model is not None)
+    if has_gaps:
+        design = builder.design(missing_terms, with_arms=roles.missing_model is not None)
         sample = replace(sample, missing_design=design)
     return sample
 

@@ -77,7 +77,8 @@ def find_stray_answers(values: Array, low: float, high: float) -> Suspect | None
     """Codes of one digit, such as 9 or -1, in what is otherwise a yes or a no."""
     if low < -9 or high > 9 or (low >= 0 and high < 7):
         return None
-    if len(set(values[: _GLANCES[-1]].tolist())) > 2 + len(_CODES_OF_ANSWERS + _NEGATIVES):
+    most = 2 + len(_CODES_OF_ANSWERS + _NEGATIVES)
+    if any(len(set(values[:size].tolist())) > most for size in (2 * most, _GLANCES[-1])):
         return None
     distinct, counts = np.unique(values.astype(float), return_counts=True)
     is_negative = np.isin(distinct, _NEGATIVES)

@@ -105,7 +105,7 @@ def read_arms(
         chosen.is_known,
         chosen.notes if role == "treatment" else (),  # reference= does not reach an instrument.
     )
-    return np.argsort(order).astype(np.int8)[found.codes], variable
+    return np.argsort(order).astype(np.int8).take(found.codes), variable
 
 
 def arm_column(expression: Expression, table: Table) -> Values:
@@ -168,7 +168,9 @@ def _two_values(values: Array, name: str, role: str) -> Categories:
             f"The {role} {name} is not binary: it has {len(distinct):,} different values "
             f"({listed(map(level_name, distinct))}). {advice}"
         )
-    return Categories((values != low).view(np.int8), pd.Index(sorted({low, high})), declared=True)
+    return Categories(
+        (values != low).view(np.int8), pd.Index(np.array(sorted({low, high}))), declared=True
+    )
 
 
 def _check_not_continuous(column: Categories, name: str) -> None:
