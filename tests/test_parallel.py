@@ -83,7 +83,7 @@ def test_joblibs_other_backends(backend):
 
 def use_threads(monkeypatch, count):
     monkeypatch.setattr(parallel.threads._Call, "n_threads", count)
-    monkeypatch.setattr(parallel.threads, "_MIN_THREADED_PIECES", 2)
+    monkeypatch.setattr(parallel.threads, "_PIECES_TO_START", 2)
     monkeypatch.setattr(parallel.threads, "_LEAST_CORES", 0)
 
 

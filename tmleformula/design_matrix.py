@@ -55,6 +55,7 @@ class Column:
     centre: float = 0.0
     is_reference: bool = False  # Whether it is the level of a factor that a model leaves out.
     omitted: str = ""  # In a factor's first column, the name of the level that has none.
+    sources: tuple[str, ...] = ()  # The terms that it was made from, if the user did not write it.
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,12 @@ class Design:
     def matrix(self) -> Array:
         """All columns as one dense array, still less their centres."""
         return np.concatenate([_dense(part) for part in self.parts])
+
+    def dense_covariates(self) -> Iterator[tuple[Column, Array]]:
+        """Each dense column that is the same in every arm, other than the intercept."""
+        for part, span in zip(self.shared, _spans(self.shared), strict=True):
+            if not isinstance(part, Sparse):
+                yield from ((c, v) for c, v in zip(self.columns[span], part, strict=True) if c.term)
 
     def varying_matrix(self) -> Array:
         """As `matrix`, for the last columns: those that involve the treatment."""

@@ -128,3 +128,8 @@ def test_a_first_stage_of_zero_in_any_units():
         tmle("y ~ [took ~ offer]", even)
     small = tmle("y ~ [count ~ offer]", DATA.assign(count=DATA["count"] * 1e-12))
     assert small.params.item() * 1e-12 == approx(tmle("y ~ [count ~ offer]", DATA).params.item())
+
+
+def test_a_ratio_without_a_standard_error_has_no_limits():
+    table = tmle("lwage ~ [educ ~ nearc4] | exper", load("card"), folds=2).compare()
+    assert table.loc[["G-computation", "IPW"], ["conf_low", "conf_high"]].isna().all(axis=None)

@@ -12,6 +12,7 @@ from tmleformula.design_matrix import Column, Design, Sparse
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.families import Multinomial, from_statsmodels
 from tmleformula.nuisance.glm import fit_glm, leverage
+from tmleformula.nuisance.solver import Likelihood
 from tmleformula.nuisance.task import Predicts, Task
 
 DATA = simulated(600)
@@ -54,6 +55,22 @@ def test_coefficients_and_hat_values(outcome, family, n):
     glm = fitted([dense, levels], from_statsmodels(family), y, weights)
     assert glm.solution.coefficients[0] == approx(expected.params, rel=1e-6, abs=1e-8)
     np.testing.assert_allclose(hat_values(glm), expected.get_hat_matrix_diag(), 1e-5)
+
+
+@pytest.mark.parametrize("n_arms", [2, 3])
+def test_a_large_fit_computes_its_information_once(n_arms, monkeypatch):
+    n, rng = 120_000, np.random.default_rng(0)
+    exog = np.vstack([np.ones(n), rng.normal(size=(8, n))])
+    arm = (np.arange(n_arms)[:, None] * exog[1] / 3 + rng.gumbel(size=(n_arms, n))).argmax(axis=0)
+    sizes, sums = [], Likelihood.sums
+    monkeypatch.setattr(
+        Likelihood, "sums", lambda self, at: sizes.append(len(self.response)) or sums(self, at)
+    )
+    glm = fitted([exog], Multinomial(n_arms - 1), arm, np.ones(n))
+    expected = sm.MNLogit(arm, exog.T).fit(disp=False, tol=1e-12)
+    np.testing.assert_allclose(glm.solution.coefficients, expected.params.T, atol=1e-10)
+    assert hat_values(glm).sum() == approx(9, rel=1e-6)
+    assert sizes.count(n) == 1
 
 
 def test_multinomial():

@@ -190,6 +190,37 @@ def matched_pairs(rng):
 PAIRS = normal_mean(lambda u: expit(1 + 2**0.5 * u) - expit(2**0.5 * u))
 
 
+def binary_panel(rng, units=1000, length=3):
+    """Each unit's level drives its treatment, and strongly its binary outcome."""
+    g = np.repeat(np.arange(units), length)
+    u, x = 2 * rng.normal(size=units)[g], rng.normal(size=len(g))
+    a = coin(rng, 0.7 * u + 0.5 * x)
+    return pd.DataFrame({"g": g, "x": x, "a": a, "y": coin(rng, a + u + x)})
+
+
+BINARY_PANEL = normal_mean(lambda u: expit(1 + 5**0.5 * u) - expit(5**0.5 * u))
+
+
+def dropout_by_firm(rng, firms=100, size=20):
+    """A trial in which the firms that gain most lose most outcomes. Q is wrong, and pi is right."""
+    g = np.repeat(np.arange(firms), size)
+    u, (x, noise) = rng.normal(size=firms)[g], rng.normal(size=(2, len(g)))
+    a = rng.integers(2, size=len(g))
+    y = np.where(coin(rng, 1 - u), a * (1 + u) + u + x + noise, np.nan)
+    return pd.DataFrame({"g": g, "x": x, "a": a, "y": y})
+
+
+def followed_pairs(rng, pairs=300):
+    """A trial within pairs that share a frailty, with censoring at random."""
+    g, a = np.divmod(np.arange(2 * pairs), 2)
+    event = rng.exponential(np.exp(1.2 * a - 0.5 * rng.normal(size=pairs)[g]))
+    lost = rng.exponential(3, len(g))
+    return pd.DataFrame({"g": g, "a": a, "time": np.minimum(event, lost), "died": event < lost})
+
+
+FOLLOWED_PAIRS = normal_mean(lambda u: np.exp(-np.exp(u / 2)) - np.exp(-np.exp(u / 2 - 1.2)))
+
+
 def centres(rng):
     """Ten centres of 500, with very different risks, that each hold both arms."""
     site, a = np.repeat(np.arange(10), 500), rng.integers(2, size=5000)
@@ -296,6 +327,11 @@ GLM_STUDIES = {
     "rare_in_fixed_effects": Study(partial(fixed_effects, sizes=[10] * 40, start=-2), 1, LEVELS),
     "short_panel": Study(partial(fixed_effects, sizes=[3] * 200), 1, LEVELS),
     "matched_pairs": Study(matched_pairs, PAIRS, LEVELS),
+    "binary_panel": Study(binary_panel, BINARY_PANEL, LEVELS),
+    "followed_pairs": Study(
+        followed_pairs, FOLLOWED_PAIRS, "Surv(time, died) ~ a | C(g)", {"times": 1}
+    ),
+    "dropout_by_firm": Study(dropout_by_firm, 1, LEVELS, {"missing": "model", "cluster": "g"}),
     "folds_in_clusters": Study(
         partial(fixed_effects, sizes=[40] * 20, slope=0, strength=0.8),
         1,

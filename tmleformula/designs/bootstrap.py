@@ -6,20 +6,24 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from tmleformula.arrays import Array
 from tmleformula.designs.analysis import Analysis
 from tmleformula.designs.run import rerun
 from tmleformula.errors import EstimationError, TMLEError
 from tmleformula.inference.sources import from_resamples
+from tmleformula.inference.units import Grouping, Units
 from tmleformula.parallel import parallel_map
+from tmleformula.sample.small_levels import find_tiny_factors
 
 _MAX_FAILED = 0.05
 
 
 def bootstrap(analysis: Analysis, reps: int, seed: int, n_jobs: int | None) -> Analysis:
     _check_valid(analysis)
-    outputs = parallel_map(_resample, (analysis, seed), range(reps), n_jobs, "Bootstrap")
+    shared = (analysis, _drawn_units(analysis), seed)
+    outputs = parallel_map(_resample, shared, range(reps), n_jobs, "Bootstrap")
     failures = Counter(output for output in outputs if isinstance(output, str))
     if failures.total() > _MAX_FAILED * reps:
         raise EstimationError(
@@ -51,10 +55,21 @@ def _check_valid(analysis: Analysis) -> None:
         )
 
 
-def _resample(data: tuple[Analysis, int], rep: int) -> Array | str:
+def _drawn_units(analysis: Analysis) -> Units:
+    """The sampling design, in which tiny levels are drawn whole, as "hc3" leaves them out."""
+    sample = analysis.study.sample
+    units, tiny = sample.units, find_tiny_factors(sample.outcome_design)
+    if not tiny or units.is_clustered or units.design.strata is not None:
+        return units
+    codes = np.full(units.design.n_rows, -1)
+    codes[units.positions] = tiny[0].codes
+    levels = Grouping(tiny[0].term, codes, pd.RangeIndex(codes.max() + 1))
+    return Units(replace(units.design, clusters=(levels,)), units.rows)
+
+
+def _resample(data: tuple[Analysis, Units, int], rep: int) -> Array | str:
     """One resample's estimates, or why it has none."""
-    analysis, seed = data
-    units = analysis.study.sample.units
+    analysis, units, seed = data
     copies, factors = units.resample(np.random.default_rng([seed, rep]))
     values = []
     for run in analysis.runs:

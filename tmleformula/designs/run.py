@@ -15,8 +15,8 @@ from tmleformula.inference.estimate import Estimate, Rule, stack
 from tmleformula.nuisance.fit import Fits, Nuisances, fit_nuisances, split_into_folds
 from tmleformula.nuisance.tasks import model_treatment
 from tmleformula.sample.cells import MIN_ARM_ROWS, check_arms, check_clusters
-from tmleformula.sample.factors import find_tiny_levels
 from tmleformula.sample.record import Sample
+from tmleformula.sample.small_levels import adapted_to_small_levels
 from tmleformula.targeting.clever import Overlap, Weighting
 from tmleformula.targeting.fluctuation import choose_fluctuation
 
@@ -77,7 +77,7 @@ class Run:
 def run(design: StudyDesign, sample: Sample, options: Options, twin: Run | None = None) -> Run:
     """`twin` is another outcome's run. If its rows and folds are these, so is its propensity."""
     check_arms(sample)
-    sample = replace(sample, tiny_levels=find_tiny_levels(sample.outcome_design))
+    sample = adapted_to_small_levels(sample, has_default_family=options.learning.family is None)
     options = design.prepare(sample, options)
     kept = _trimmed(design, sample, options, MIN_ARM_ROWS)
     nuisances = fit_sharing(design, kept, options, twin)

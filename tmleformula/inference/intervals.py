@@ -158,7 +158,7 @@ class Inference(ABC):
         c = top**2 - squared * variances[0]
         with np.errstate(invalid="ignore", divide="ignore"):
             roots = [(b + sign * np.sqrt(b**2 - a * c)) / a for sign in (-1, 1)]
-        return np.sort(roots, axis=0), a > 0
+        return np.sort(roots, axis=0), ~(a <= 0)  # Without a standard error, the ends are NaN.
 
 
 def picked(matrix: Array) -> Array:

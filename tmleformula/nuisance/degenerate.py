@@ -31,7 +31,8 @@ def redundancies(tasks: Sequence[Task], bases: Sequence[Basis]) -> tuple[list[Co
     notes = []
     for task, basis in zip(tasks, bases, strict=True):
         if task.name in ("outcome", "treatment") and (redundant := redundant_columns(basis)):
-            dropped.update({task.design.columns[index]: None for index in redundant})
+            columns = (task.design.columns[index] for index in redundant)
+            dropped.update({column: None for column in columns if not column.sources})
             if basis.unidentified_rows:
                 notes.append(
                     f"For {counted(basis.unidentified_rows, 'row')}, no similar row has an "

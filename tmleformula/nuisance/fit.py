@@ -191,7 +191,8 @@ def contest_for(task: Task, basis: Basis, sample: Sample, learning: Learning) ->
     learners, redundant = learning.learners[task.learner], degenerate.redundant_columns(basis)
     for learner in learners:
         check_suits(learner, task)
-    return Contest(task, penalised(task, redundant), learners, Scaling.of(task.design, redundant))
+    for_glm = penalised(task, redundant, in_folds=True)
+    return Contest(task, for_glm, learners, Scaling.of(task.design, redundant))
 
 
 def performances_of(nuisance: str, mixtures: Sequence[Mixture]) -> list[Performance]:

@@ -109,7 +109,7 @@ def _fitted_rows(glm: GLM, sample: Sample) -> pd.DataFrame:
     terms = ["", *(labels.outcome_terms if glm.task.name == "outcome" else labels.treatment_terms)]
     position = {term: place for place, term in enumerate(terms)}
     columns = sorted(set(range(design.width)) - set(glm.basis.aliased))
-    columns.sort(key=lambda j: position[design.columns[j].term])
+    columns.sort(key=lambda j: position.get(design.columns[j].term, len(position)))
     rows = np.flatnonzero(glm.task.weights)
     matrix = (design.take(rows).matrix().T + design.centres)[:, columns]
     return pd.DataFrame(

@@ -12,7 +12,7 @@ import numpy as np
 
 from tmleformula.nuisance.families import Binomial
 from tmleformula.nuisance.task import Task
-from tmleformula.sample.factors import find_factors, with_reference_levels
+from tmleformula.sample.factors import Factor, find_factors, with_reference_levels
 
 # A small level often holds one arm in a training fold, which would give its held-out rows a
 # huge weight. An outcome model only has to stay finite: shrinking its levels leaves confounding.
@@ -21,20 +21,29 @@ _LEVELS_OF_A_LOGISTIC_OUTCOME = 0.01
 _LEVELS_OF_OTHER_OUTCOMES = 0.001  # Of one row's information.
 # Times slopes per event. A few events then leave a model nearly constant, and many leave it free.
 _SHRINKAGE = 4.0
+_LEVELS_THAT_PREDICT_GAPS = 0.01  # Shrinking those would leave part of the selection in.
 
 
-def penalised(task: Task, redundant: Sequence[int]) -> Task:
+def penalised(task: Task, redundant: Sequence[int], *, in_folds: bool = False) -> Task:
     """The task with a dummy for every level, and a penalty for each column.
 
     `redundant` are the columns that add nothing in the whole sample. Their penalty is infinite.
     """
     design, factors = task.design, find_factors(task.design)
     penalty = np.zeros(design.width)
-    strength = _shrinkage(task, design.width - 1 - len(redundant)) or _for_levels(task)
+    spared = [j for factor in factors if factor.term in task.unshrunk for j in factor.columns]
+    n_slopes = design.width - 1 - len({*redundant, *spared})
+    shrinkage = _shrinkage(task, n_slopes)
+
+    def strength(factor: Factor) -> float:
+        if factor.term in task.unshrunk:
+            return _for_levels(task) if in_folds else _LEVELS_THAT_PREDICT_GAPS
+        return shrinkage or _for_levels(task)
+
     if task.shrinks:
-        penalty[1:] = strength * design.variances()[1:]
+        penalty[1:] = shrinkage * design.variances()[1:]
     for factor in factors:
-        penalty[factor.columns] = strength * factor.jump**2
+        penalty[factor.columns] = strength(factor) * factor.jump**2
     several = [factor for factor in factors if len(factor.columns) > 1]
     levels = [column for factor in several for column in factor.columns]
     penalty[np.setdiff1d(redundant, levels).astype(np.intp)] = np.inf
@@ -45,7 +54,7 @@ def penalised(task: Task, redundant: Sequence[int]) -> Task:
     return replace(
         task,
         design=with_reference_levels(design, factors),
-        penalty=np.insert(penalty, n_shared, np.full(len(several), strength)),
+        penalty=np.insert(penalty, n_shared, list(map(strength, several))),
     )
 
 

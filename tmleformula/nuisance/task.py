@@ -37,6 +37,7 @@ class Task:
     is_class: bool  # Whether the response is a class, and not an amount.
     is_inverted: bool = False  # Whether one over a prediction becomes a weight.
     shrinks: bool = False  # Whether a GLM's slopes are shrunk, for want of events.
+    unshrunk: tuple[str, ...] = ()  # The factors that are spared that.
     penalty: Array | None = None  # For each column, lambda in lambda * coefficient^2 / 2.
 
     @property

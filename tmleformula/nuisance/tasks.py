@@ -70,6 +70,7 @@ def model_missingness(sample: Sample) -> list[Task]:
                 predicts=Predicts.AS_OBSERVED,
                 supplies=np.arange(sample.n_arms) == arm,
                 shrinks=True,
+                unshrunk=sample.terms_that_predict_gaps,
             )
         )
     return tasks
@@ -77,7 +78,8 @@ def model_missingness(sample: Sample) -> list[Task]:
 
 def _outcome_family(sample: Sample, family: Family | None) -> Family:
     if family is None:
-        return Binomial() if sample.is_binary and sample.tiny_levels is None else Gaussian()
+        has_tiny_dummies = sample.tiny_levels is not None and not sample.labels.terms_as_means
+        return Binomial() if sample.is_binary and not has_tiny_dummies else Gaussian()
     kind = type(family.family if isinstance(family, FromStatsmodels) else family).__name__
     low, high = sample.outcome.min(), sample.outcome.max()
     need, is_met = {

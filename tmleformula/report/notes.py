@@ -39,6 +39,11 @@ def fit_notes(analysis: Analysis) -> Iterator[str]:
         count = counted(len(dropped), "column")
         yield f"{count} dropped as constant or collinear: {listed(dropped)}."
     yield from dict.fromkeys(note for run in runs for note in run.nuisances.notes)
+    if terms := dict.fromkeys(term for run in runs for term in run.sample.labels.terms_as_means):
+        yield (
+            f"Most levels of {listed(terms)} have too few rows for a logistic model. In place of "
+            "their dummies, the outcome's has their means of the treatment and the covariates."
+        )
 
 
 def inference_notes(analysis: Analysis) -> Iterator[str]:

@@ -14,9 +14,6 @@ import numpy as np
 from tmleformula.arrays import Array
 from tmleformula.design_matrix import Column, Design, Sparse
 
-# With fewer rows in a level, as in matched pairs or a short panel, a logistic model's slopes are
-# far off, and each row's leverage is too large to correct for by itself.
-_TINY_LEVEL = 8
 _GLANCE = 64  # Rows that are enough to rule out most numeric columns.
 
 
@@ -59,16 +56,6 @@ def find_factors(design: Design) -> list[Factor]:
                 found += _in_term(term, [part[j - start] for j in indices], indices)
         start += len(columns)
     return found
-
-
-def find_tiny_levels(design: Design) -> Array | None:
-    """Each row's level of a factor whose levels mostly have a handful of rows, if there is one."""
-    if 2 * _TINY_LEVEL * design.width < design.n_rows:
-        return None
-    for factor in find_factors(design):
-        if np.median(factor.level_sizes()) < _TINY_LEVEL:
-            return factor.codes
-    return None
 
 
 def with_reference_levels(design: Design, factors: Sequence[Factor]) -> Design:

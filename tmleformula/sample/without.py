@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -16,17 +17,17 @@ def without_terms(sample: Sample, terms: Collection[str]) -> Sample:
     missing = sample.missing_design
     return replace(
         sample,
-        outcome_design=_design_without(sample.outcome_design, terms),
-        treatment_design=_design_without(sample.treatment_design, terms),
-        missing_design=None if missing is None else _design_without(missing, terms),
+        outcome_design=design_without(sample.outcome_design, terms),
+        treatment_design=design_without(sample.treatment_design, terms),
+        missing_design=None if missing is None else design_without(missing, terms),
     )
 
 
-def _design_without(design: Design, terms: Collection[str]) -> Design:
-    is_kept = np.array([column.term not in terms for column in design.columns])
+def design_without(design: Design, terms: Collection[str]) -> Design:
+    is_kept = np.array([{c.term, *c.sources}.isdisjoint(terms) for c in design.columns])
     n_shared = design.without_arms().width
     return Design(
-        tuple(column for column in design.columns if column.term not in terms),
+        tuple(compress(design.columns, is_kept)),
         _kept(design.shared, is_kept),
         _kept(design.varying, is_kept[n_shared:]),
         tuple(_kept(parts, is_kept[n_shared:]) for parts in design.arms),

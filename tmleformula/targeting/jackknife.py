@@ -63,6 +63,15 @@ def jackknife_influence(changes: Array, clusters: Array) -> Array:
     return np.asarray(centred * (len(clusters) * (1 - 1 / len(sizes))))
 
 
+def by_levels(leave_out: Callable[[Array], Array], levels: Array) -> Array:
+    """A jackknife of levels, as influence values for rows that count as independent.
+
+    A level's total is shared out so that its rows' squares add up to its own.
+    """
+    levels = np.unique(levels, return_inverse=True)[1]
+    return np.asarray((sum_by(leave_out(levels), levels) / np.sqrt(np.bincount(levels)))[:, levels])
+
+
 def _one_step(estimator: Estimator, means: Array, clusters: Array) -> Array:
     """Each row's part in how far the means fall without its cluster: (arms, rows)."""
     weighting, glms = estimator.weighting, estimator.glms
@@ -76,7 +85,8 @@ def _one_step(estimator: Estimator, means: Array, clusters: Array) -> Array:
         for glm, left, by_predictors in zip(glms, left_out, terms.by_predictors, strict=True):
             # A cluster's rows leave the outcome model's gradient with it. In a propensity that
             # term cancels against the product of the two models' changes, which one step lacks.
-            if not glm.task.is_inverted:
+            # Lightly penalised levels are the exception: all of theirs is the cluster's own.
+            if not glm.task.is_inverted or glm.task.unshrunk:
                 parts[..., rows] += (by_predictors * left.shift[..., rows]).sum(axis=2)
         return [glm.gradient(rows, t) for glm, t in zip(glms, terms.by_predictors, strict=True)]
 

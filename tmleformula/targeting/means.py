@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from tmleformula.arrays import Array, sum_blocks, sum_by
+from tmleformula.arrays import Array, sum_blocks
 from tmleformula.inference.estimate import Estimate
 from tmleformula.sample.cells import cluster_df
 from tmleformula.targeting.clever import Weighting
 from tmleformula.targeting.estimator import Estimator, Slopes, average
-from tmleformula.targeting.jackknife import jackknife
+from tmleformula.targeting.jackknife import by_levels, jackknife
 from tmleformula.targeting.sandwich import sandwich
 
 
@@ -26,10 +27,7 @@ def arm_means(
         if vcov == "hc3" and clusters is not None:
             return jackknife(estimator, means, clusters, method)
         if vcov == "hc3" and sample.tiny_levels is not None and "treatment" in weighting.fits:
-            levels = np.unique(sample.tiny_levels, return_inverse=True)[1]
-            totals = sum_by(jackknife(estimator, means, levels, method), levels)
-            # A level's total is shared out so that its rows' squares add up to its own.
-            return np.asarray((totals / np.sqrt(np.bincount(levels)))[:, levels])
+            return by_levels(partial(jackknife, estimator, means, refit=method), sample.tiny_levels)
         return sandwich(estimator, means, vcov)
 
     exposure = sample.labels.exposure

@@ -106,7 +106,7 @@ def _baseline_facts(analysis: Analysis) -> Iterator[Fact]:
 
 
 def _model_facts(analysis: Analysis) -> Iterator[Fact]:
-    sample, labels = analysis.study.sample, analysis.study.sample.labels
+    sample, labels = analysis.study.sample, analysis.runs[0].sample.labels
     yield "Outcome model", described_model(analysis, "outcome", labels.outcome_terms)
     yield "Treatment model", described_model(analysis, "treatment", labels.treatment_terms)
     if sample.missing_design and any(run.sample.observed is not None for run in analysis.runs):

@@ -45,7 +45,7 @@ def describe(analysis: Analysis, alpha: float) -> Part:
 
 
 def _model_facts(analysis: Analysis) -> Iterator[Fact]:
-    sample, labels = analysis.study.sample, analysis.study.sample.labels
+    sample, labels = analysis.study.sample, analysis.runs[0].sample.labels
     yield "Event model", described_model(analysis, "event", labels.outcome_terms)
     yield "Treatment model", described_model(analysis, "treatment", labels.treatment_terms)
     if any("censoring" in run.nuisances.models for run in analysis.runs):

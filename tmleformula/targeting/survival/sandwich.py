@@ -7,6 +7,7 @@ hazard's leverages are those of its working regression, which holds the shape in
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from tmleformula.nuisance.hazard.pooled import HazardModel
 from tmleformula.nuisance.leave_out import leave_clusters_out
 from tmleformula.sample.cells import cluster_df
 from tmleformula.targeting.estimator import inverse
-from tmleformula.targeting.jackknife import jackknife_influence
+from tmleformula.targeting.jackknife import by_levels, jackknife_influence
 from tmleformula.targeting.sandwich import OWN_TERM_REMOVED, one_less
 from tmleformula.targeting.survival.terms import CurveTerms
 
@@ -31,6 +32,8 @@ def curve_estimate(terms: CurveTerms, vcov: str) -> Estimate:
     def influence(clusters: Array | None) -> Array:
         if vcov == "hc3" and clusters is not None:
             return _jackknife(terms, clusters)
+        if vcov == "hc3" and sample.tiny_levels is not None and _propensity_glms(terms):
+            return by_levels(partial(_jackknife, terms), sample.tiny_levels)
         total = terms.plug_in.values + terms.score.values
         if vcov != "eif":
             total = _sandwich(terms, corrects=vcov == "hc3" and not _is_kaplan_meier(terms))
@@ -91,7 +94,10 @@ def _jackknife(terms: CurveTerms, clusters: Array) -> Array:
             total += terms.model.influence(arm, sums.by_event, _own_shift(terms.model, shifts))
     if (censoring := weighted.censoring) is not None:
         shifts = leave_clusters_out(censoring.working_regression, clusters).shift[:, 0]
-        score += censoring.influence(arm, terms.score.by_censoring, _own_shift(censoring, shifts))
+        own = _own_shift(censoring, shifts)
+        score += censoring.influence(arm, terms.score.by_censoring, own)
+        if censoring.likelihood.task.unshrunk:
+            score += terms.score.by_censoring.by_row * own
     for glm in _propensity_glms(terms):
         score += _through_propensity(terms, glm, leave_clusters_out(glm, clusters).residual)
     members = np.bincount(clusters, weighted.weighting.members)

@@ -1,0 +1,115 @@
+"""Factors whose levels have few rows, against known truths and hand arithmetic."""
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from tests.data import assert_same, coin
+from tests.studies import designs
+from tmleformula import tmle
+
+pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
+
+FOLLOWED = "Surv(time, died) ~ a | C(g)"
+
+
+def rng():
+    return np.random.default_rng(0)
+
+
+def test_a_binary_outcome_in_a_short_panel():
+    """A linear model with the units' dummies is a third too large."""
+    data = designs.binary_panel(rng(), units=20_000)
+    result = tmle("y ~ a | x + C(g)", data)
+    assert result.params.item() == approx(designs.BINARY_PANEL, abs=3 * result.bse.item())
+    assert result.bse.item() < 0.006
+    assert not any("dropped" in note for note in result.notes)
+
+
+def test_the_means_are_those_that_a_user_would_write():
+    data = designs.binary_panel(rng(), units=200, length=4)
+    data[["share", "mean_x"]] = data.groupby("g")[["a", "x"]].transform("mean")
+    result = tmle("y ~ a | x + C(g)", data, cluster="g")
+    written = "a + x + share + mean_x + I(share == 0) + I(share == 1)"
+    expected = tmle("y ~ a | x + C(g)", data, cluster="g", outcome_model=written)
+    assert_same(result, expected)
+    slope = expected.outcome_fit().params["mean_x"]
+    assert result.outcome_fit().params["mean of x in C(g)"] == approx(slope)
+    assert any("too few rows for a logistic model" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(("left_out", "rest"), [("x", "C(g)"), ("g", "x")])
+def test_a_benchmark_takes_its_means_with_it(left_out, rest):
+    data = designs.binary_panel(rng(), units=200, length=4)
+    whole, short = (
+        tmle(f"y ~ a | {terms}", data, fluctuation="weighted") for terms in ("x + C(g)", rest)
+    )
+    change = whole.sensitivity(left_out).benchmarks.change.item()
+    assert change == approx(short.params.item() - whole.params.item())
+
+
+def test_a_family_that_is_asked_for_keeps_the_dummies():
+    data = designs.binary_panel(rng(), units=50)
+    assert "C(g)[T.49]" in tmle("y ~ a | x + C(g)", data, family="gaussian").outcome_fit().params
+
+
+def test_pairs_that_are_followed_over_time():
+    """A hazard with the pairs' dummies is off by 0.04."""
+    result = tmle(FOLLOWED, designs.followed_pairs(rng(), 10_000), times=1)
+    assert result.params.item() == approx(designs.FOLLOWED_PAIRS, abs=3 * result.bse.item())
+    assert result.bse.item() < 0.008
+
+
+def test_followed_pairs_have_the_paired_standard_error():
+    data = designs.followed_pairs(rng())
+    data = data.assign(time=data.time * np.exp(3 * rng().normal(size=300))[data.g], died=True)
+    differences = (1.0 * (data.time <= 1)).diff()[1::2]
+    result = tmle(FOLLOWED, data, times=1)
+    assert result.params.item() == approx(differences.mean())
+    assert result.bse.item() == approx(differences.sem(), rel=0.02)
+
+
+def test_the_bootstrap_draws_whole_pairs():
+    data = designs.matched_pairs(rng()).eval("y = x + g % 7")[1:].drop(1)
+    resampled = tmle("y ~ a | C(g)", data).bootstrap(199)
+    assert resampled.bse.item() == approx(data.y.diff()[1::2].sem(), rel=0.15)
+
+
+def test_dropout_that_differs_between_many_firms():
+    """With the firms' dummies shrunk, the estimate is 0.14 too low."""
+    data = designs.dropout_by_firm(rng(), firms=3000)
+    result = tmle("y ~ a | x + C(g)", data, missing="model", cluster="g")
+    assert result.params.item() == approx(1, abs=3 * result.bse.item())
+    assert result.bse.item() < 0.025
+
+
+def test_its_standard_error_is_the_jackknifes():
+    data = designs.dropout_by_firm(rng(), firms=40)
+
+    def fit(table):
+        options = {"fluctuation": "weighted", "propensity_bound": 0.01}
+        return tmle("y ~ a | x + C(g)", table, missing="model", cluster="g", **options)
+
+    refits = [fit(data[data.g != g]).params.item() for g in range(40)]
+    assert fit(data).bse.item() == approx(np.sqrt(39 * np.var(refits)), rel=0.1)
+
+
+def test_censoring_that_differs_between_small_levels_does_not_widen_the_interval():
+    draws = rng()
+    g, a = np.divmod(np.arange(3000), 6)
+    u = draws.normal(size=500)[g]
+    event, lost = draws.exponential(np.exp([a % 2 - 0.7 * u, 1 - 0.7 * u]))
+    data = {"g": g, "a": a % 2, "time": np.minimum(event, lost), "died": event < lost}
+    result = tmle(FOLLOWED, data, times=1)
+    assert "Censoring model: pooled logistic: C(g)" in " ".join(str(result).split())
+    assert result.bse.item() < 1.2 * result.compare().std_error["Kaplan-Meier"]
+
+
+def test_small_levels_that_do_not_predict_gaps_leave_that_model():
+    data = designs.fixed_effects(rng(), [10] * 100)
+    data["y"] = data.y.where(coin(np.random.default_rng(1), 1 + data.x) == 1)
+    observed = [
+        tmle("y ~ a | x" + terms, data, missing="model").predictions["observed[1]"]
+        for terms in (" + C(g)", "")
+    ]
+    np.testing.assert_allclose(*observed)
