@@ -93,3 +93,10 @@ def test_rs_functions_get_ours(term, advice, ours, values):
     with pytest.raises(FormulaError, match=advice):
         tmle(f"y ~ a | {term}", DATA)
     assert_means(ours, values)
+
+
+@pytest.mark.parametrize("label", ["(0, 2]", "[0, 2)", "2) low", "{2"])
+@pytest.mark.parametrize("term", ['I(band == "{}")', "C(band, Treatment('{}'))"])
+def test_a_label_may_hold_brackets_that_do_not_match(term, label):
+    data = DATA.assign(band=np.where(K <= 2, label, "high"), low=K <= 2)
+    assert_same(tmle(f"y ~ a | {term.format(label)}", data), tmle("y ~ a | low", data))

@@ -52,6 +52,8 @@ class _Operators(DefaultOperatorResolver):  # type: ignore[misc]
 
 _OPERATORS = _Operators(feature_flags=DefaultFormulaParser.FeatureFlags.ALL)
 (_INTERACTION,) = (operator for operator in _OPERATORS.operators if operator.symbol == ":")
+_HIDDEN = "()[]{}"
+_STAND_INS = "\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4\ufdd5"  # Unicode keeps these out of all text.
 _BRACKETS = re.compile(rf"`[^`]*`|{STRING}|([(\[{{])|([)\]}}])")
 
 
@@ -72,8 +74,9 @@ def _syntax_tree(text: str, expected: str) -> Node:
     if max(accumulate(steps), default=0) > MAX_DEPTH:
         raise FormulaError(f"The formula is nested deeper than the limit of {MAX_DEPTH} levels.")
     try:
-        tokens = list(tokenize(unicodedata.normalize("NFC", text)))
+        tokens = list(tokenize(_with_brackets_hidden(unicodedata.normalize("NFC", text))))
         for token in tokens:
+            token.token = token.token.translate(str.maketrans(_STAND_INS, _HIDDEN))
             if token.kind is Token.Kind.VALUE and token.token == ".":
                 token.kind = Token.Kind.OPERATOR
         tree = tokens_to_ast(tokens, _OPERATORS)
@@ -85,6 +88,12 @@ def _syntax_tree(text: str, expected: str) -> Node:
     if tree is None:
         raise FormulaError(f"The formula is empty. {expected}")
     return tree
+
+
+def _with_brackets_hidden(text: str) -> str:
+    """formulaic would try to match the brackets in a label such as "(0, 10]"."""
+    hiding = str.maketrans(_HIDDEN, _STAND_INS)
+    return re.sub(rf"`[^`]*`|{STRING}", lambda quoted: quoted[0].translate(hiding), text)
 
 
 def operands(node: Node, symbol: str) -> list[Node]:
