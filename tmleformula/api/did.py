@@ -15,7 +15,8 @@ from tmleformula import options
 from tmleformula.designs.did.analysis import analyse_panel
 from tmleformula.errors import FormulaError, OverlapWarning, TMLEError
 from tmleformula.parallel import computing
-from tmleformula.report.parts.did import brief_caption, overlap_warning
+from tmleformula.report.parts.did import brief_caption
+from tmleformula.report.parts.did_notes import overlap_warning
 from tmleformula.results.did import DiDResult
 from tmleformula.sample import source
 from tmleformula.sample.panel.reading import read_panel

@@ -9,8 +9,8 @@ import numpy as np
 
 from tmleformula.errors import DataError, EstimationError, TMLEError, listed
 from tmleformula.inference.estimate import Estimate, Rule
+from tmleformula.sample.columns import level_name
 from tmleformula.sample.record import Labels, Sample
-from tmleformula.sample.variables import level_name
 from tmleformula.targeting.clever import EVERYONE, Population
 
 

@@ -17,11 +17,8 @@ from tmleformula.formula.factors import (
     Numbers,
     UnlistedLevelsError,
     as_factor,
-    categories,
 )
-from tmleformula.formula.table import Table, Values
-
-__all__ = ["Categories", "Evaluator", "Numbers", "Table", "Values", "categories"]
+from tmleformula.formula.table import Table
 
 
 class Evaluator:

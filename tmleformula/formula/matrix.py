@@ -15,11 +15,13 @@ from tmleformula.design_matrix import MAX_COLUMNS, Column, Design, Part, Sparse
 from tmleformula.errors import FormulaError, TMLEError, shortened
 from tmleformula.formula.coding import Coding, Product, coding, full_rank_products
 from tmleformula.formula.contrasts import are_indicators
-from tmleformula.formula.evaluate import Categories, Evaluator, Numbers, Table, Values
+from tmleformula.formula.evaluate import Evaluator
 from tmleformula.formula.expression import Expression
+from tmleformula.formula.factors import Categories, Numbers
 from tmleformula.formula.gaps import MISSING_SUFFIX
 from tmleformula.formula.limits import check_width
 from tmleformula.formula.roles import ARM
+from tmleformula.formula.table import Table, Values
 from tmleformula.formula.terms import Term, columns_of, label
 
 _MAX_DENSE_LEVELS = 24  # With more, a factor's indicators are faster as one code per row.

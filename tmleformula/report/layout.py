@@ -39,7 +39,7 @@ class Summary:
     notes: tuple[str, ...]
 
     def as_text(self) -> str:
-        """The summary as plain text, 80 columns wide at most."""
+        """The summary as plain text, 78 columns wide unless its numbers need more."""
         table = self._text_table()
         width = max(WIDTH, *map(len, table))
         lines = [self.title.center(width).rstrip(), "=" * width]

@@ -18,6 +18,7 @@ from tmleformula.parallel import computing
 from tmleformula.report import frames
 from tmleformula.report.caption import Caption
 from tmleformula.report.parts import did as report
+from tmleformula.report.parts.did_notes import few_units_notes, lone_notes
 from tmleformula.report.plots.event_study import plot_event_study
 from tmleformula.results.estimates import Estimates
 
@@ -209,6 +210,6 @@ class DiDResult(Estimates):
         analysis, cells = self._analysis, [cell for own in rows.values() for cell in own]
         with computing():
             found = analysis.averaged(rows)
-        notes = (*report.lone_notes(analysis, cells, found), *report.few_units_notes(analysis))
+        notes = (*lone_notes(analysis, cells, found), *few_units_notes(analysis))
         caption = self._caption.derived(estimand, report.base_fact(analysis), notes=notes)
         return Estimates(found.inference, replace(caption, title=self._caption.title))

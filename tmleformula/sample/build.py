@@ -10,17 +10,22 @@ import pandas as pd
 
 from tmleformula.arrays import Array
 from tmleformula.errors import DataError, listed
-from tmleformula.formula.evaluate import Table
 from tmleformula.formula.expression import Expression
 from tmleformula.formula.matrix import DesignBuilder
 from tmleformula.formula.roles import ARM, Roles
+from tmleformula.formula.table import Table
 from tmleformula.formula.terms import label
 from tmleformula.sample import variables
 from tmleformula.sample.covariates import Covariates
 from tmleformula.sample.doses import dose_terms, read_dose
 from tmleformula.sample.record import Labels, Sample
 from tmleformula.sample.rows import KEEP_OUTCOMES
-from tmleformula.sample.sampling import merge_absorbed_pairs, read_units, sampling_notes
+from tmleformula.sample.sampling import (
+    merge_absorbed_pairs,
+    read_units,
+    row_weights,
+    sampling_notes,
+)
 from tmleformula.sample.settle import Request, Settled
 from tmleformula.sample.survival.reading import (
     check_follow_up,
@@ -100,8 +105,7 @@ def _assemble(request: Request, settled: Settled, for_glm: bool, as_dose: bool) 
         check_has_arms(roles.treatment, table)
         (time, outcome), outcome_values = read_survival(roles.time, roles.outcome, table), (0, 1)
         as_dose = False
-    if settled.observed is not None:
-        outcome = outcome[np.maximum(np.cumsum(settled.observed) - 1, 0)]
+    outcome = settled.with_stand_ins(outcome)
 
     exposure, treatment = _read(roles, roles.treatment, table, request.reference, as_dose)
     uptake, instrument = None, None
@@ -135,11 +139,7 @@ def _assemble(request: Request, settled: Settled, for_glm: bool, as_dose: bool) 
             time=None if roles.time is None else roles.time.label,
         ),
         units=read_units(settled),
-        weights=(
-            np.broadcast_to(1.0, table.n_rows)
-            if weights is None
-            else variables.read_weights(weights.values, weights.name)
-        ),
+        weights=row_weights(settled),
         outcome=outcome,
         outcome_values=outcome_values,
         arm=arm,

@@ -4,8 +4,8 @@ import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.errors import DataError, counted, listed
+from tmleformula.sample.columns import level_name
 from tmleformula.sample.record import Sample
-from tmleformula.sample.variables import level_name
 
 MIN_ARM_ROWS = 5
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.errors import DataError, listed
-from tmleformula.formula.evaluate import Table, Values
 from tmleformula.formula.expression import Expression, quoted
 from tmleformula.formula.roles import ARM, Roles
+from tmleformula.formula.table import Table, Values
 from tmleformula.sample import text
 from tmleformula.sample.codes import check_no_codes
 from tmleformula.sample.columns import Read

@@ -17,8 +17,8 @@ from pandas.io.stata import StataMissingValue  # type: ignore[attr-defined]
 from tmleformula.arrays import Array, blocks
 from tmleformula.design_matrix import MAX_COLUMNS
 from tmleformula.errors import DataError
-from tmleformula.formula.evaluate import Values
 from tmleformula.formula.expression import tidied
+from tmleformula.formula.table import Values
 
 TRUTH = {"no": False, "yes": True, "false": False, "true": True}
 

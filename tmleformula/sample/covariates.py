@@ -12,10 +12,10 @@ import pandas as pd
 from tmleformula.arrays import Array
 from tmleformula.design_matrix import Design
 from tmleformula.errors import DataError, FormulaError, listed
-from tmleformula.formula.evaluate import Table, Values
 from tmleformula.formula.expression import Expression, Scope, quoted
 from tmleformula.formula.matrix import DesignBuilder
-from tmleformula.formula.roles import read_terms
+from tmleformula.formula.parse import read_terms
+from tmleformula.formula.table import Table, Values
 from tmleformula.formula.terms import columns_of
 from tmleformula.sample import text
 from tmleformula.sample.columns import gappy_integers, read_column

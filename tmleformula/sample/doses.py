@@ -7,11 +7,14 @@ import pandas as pd
 
 from tmleformula.arrays import Array
 from tmleformula.errors import DataError, FormulaError, TMLEError, counted, listed
-from tmleformula.formula.evaluate import Evaluator, Numbers, Table
+from tmleformula.formula.evaluate import Evaluator
 from tmleformula.formula.expression import Expression
+from tmleformula.formula.factors import Numbers
 from tmleformula.formula.roles import ARM, Roles
+from tmleformula.formula.table import Table
 from tmleformula.formula.terms import Term, label, ordered
-from tmleformula.sample.variables import Variable, level_name
+from tmleformula.sample.columns import level_name
+from tmleformula.sample.variables import Variable
 
 _MOST_CODES = 5  # With this many values or fewer, numbers are as often the codes of arms.
 _STRAY_SHARE = 0.05  # Two values that hold all but this share of the rows look like two arms.

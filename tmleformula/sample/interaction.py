@@ -7,10 +7,10 @@ from itertools import combinations
 import numpy as np
 
 from tmleformula.errors import DataError
-from tmleformula.formula.evaluate import Table
 from tmleformula.formula.expression import quoted
 from tmleformula.formula.habits import did_advice
 from tmleformula.formula.roles import Roles
+from tmleformula.formula.table import Table
 from tmleformula.formula.terms import label
 
 _GLANCE = 1000  # The treated among so many rows rule out nearly every covariate.

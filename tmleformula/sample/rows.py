@@ -10,8 +10,9 @@ import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.errors import DataError, counted, listed
-from tmleformula.formula.evaluate import Evaluator, Table, Values
+from tmleformula.formula.evaluate import Evaluator
 from tmleformula.formula.expression import Expression, Scope, quoted
+from tmleformula.formula.table import Table, Values
 from tmleformula.sample.columns import Read, gappy_integers
 
 Gaps: TypeAlias = Mapping[str, Array]  # By column, the rows where it is missing and is needed.

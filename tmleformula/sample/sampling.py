@@ -1,4 +1,4 @@
-"""The sampling design, from the columns of `cluster` and `strata`."""
+"""The sampling design, from the columns of `weights`, `cluster` and `strata`."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from tmleformula.errors import DataError, listed
+from tmleformula.arrays import Array
+from tmleformula.errors import DataError, counted, listed
 from tmleformula.inference.units import Grouping, SamplingDesign, Units
 from tmleformula.sample.factors import Factor
 from tmleformula.sample.settle import Extra, Settled
-from tmleformula.sample.text import check_case
+from tmleformula.sample.text import check_case, check_not_numbers
 
 CLUSTER_OPTIONS = ("cluster", "cluster 2")
 _FEW_CLUSTERS = 5
@@ -37,6 +38,24 @@ def read_units(settled: Settled) -> Units:
             "of which several were drawn."
         )
     return units
+
+
+def row_weights(settled: Settled) -> Array:
+    """The kept rows' sampling weights, with mean 1."""
+    if "weights" not in settled.extras:
+        return np.broadcast_to(1.0, settled.table.n_rows)
+    name, values = settled.extras["weights"].name, settled.extras["weights"].values
+    if isinstance(values, pd.Categorical) and not values.ordered:
+        check_not_numbers(values, name)
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
+        raise DataError(f"The weights {name!r} must be numbers, but hold {listed(values[:3])}.")
+    if negative := np.count_nonzero(values < 0):
+        raise DataError(
+            f"The weights {name!r} are negative in {counted(int(negative), 'row')}, down to "
+            f"{values.min():g}. Sampling weights cannot be."
+        )
+    weights: Array = values.astype(float) / values.max()
+    return np.asarray(weights / weights.mean())
 
 
 def sampling_notes(units: Units) -> Iterator[str]:

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.formula.evaluate import Table, Values
 from tmleformula.formula.expression import Expression, Scope
-from tmleformula.formula.roles import ARM, Roles, check_not_grouped, parse
+from tmleformula.formula.parse import check_not_grouped, parse
+from tmleformula.formula.roles import ARM, Roles
+from tmleformula.formula.table import Table, Values
 from tmleformula.formula.terms import columns_of
 from tmleformula.sample import checks, source
 from tmleformula.sample.columns import Read, gappy_integers, read_column
@@ -68,6 +69,12 @@ class Settled:
             columns = {name: self.table.columns[name] for name in self.roles.outcome.columns}
             return replace(self.table, columns=columns)
         return self.table.take(np.flatnonzero(self.observed), self.roles.outcome.columns)
+
+    def with_stand_ins(self, outcomes: Array) -> Array:
+        """From the known outcomes to one for each row. A gap takes a neighbour's value."""
+        if self.observed is None:
+            return outcomes
+        return np.asarray(outcomes[np.maximum(np.cumsum(self.observed) - 1, 0)])
 
 
 @dataclass(frozen=True)

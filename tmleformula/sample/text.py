@@ -11,8 +11,9 @@ import pandas as pd
 
 from tmleformula.arrays import Array
 from tmleformula.errors import DataError, counted, listed
-from tmleformula.formula.evaluate import Table, Values, categories
 from tmleformula.formula.expression import Expression, quoted
+from tmleformula.formula.factors import categories
+from tmleformula.formula.table import Table, Values
 from tmleformula.formula.terms import columns_of
 from tmleformula.sample.columns import ID_SHARE
 

@@ -1,4 +1,4 @@
-"""The outcome, the arms, the groups and the weights, from their columns."""
+"""The outcome, the arms and the groups, from their columns."""
 
 from __future__ import annotations
 
@@ -10,26 +10,16 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.errors import DataError, FormulaError, counted, listed
+from tmleformula.errors import DataError, FormulaError, listed
 from tmleformula.formula.contrasts import named_reference
-from tmleformula.formula.evaluate import Categories, Evaluator, Numbers, Table, Values, categories
+from tmleformula.formula.evaluate import Evaluator
 from tmleformula.formula.expression import Expression
+from tmleformula.formula.factors import Categories, Numbers, categories
 from tmleformula.formula.habits import literal
+from tmleformula.formula.table import Table, Values
 from tmleformula.sample.codes import check_no_stray_answers
 from tmleformula.sample.columns import TRUTH, level_name
 from tmleformula.sample.reference import choose_reference
-from tmleformula.sample.text import check_not_numbers
-
-__all__ = [
-    "MAX_ARMS",
-    "Variable",
-    "arm_column",
-    "level_name",
-    "read_arms",
-    "read_groups",
-    "read_outcome",
-    "read_weights",
-]
 
 MAX_ARMS = 50
 _MIN_GROUP_ROWS = 10  # Two arms of five rows.
@@ -129,20 +119,6 @@ def read_groups(table: Table, by: Sequence[str]) -> tuple[Array, list[tuple[str,
     codes = np.unravel_index(cells, shape)
     levels = [map(level_name, c.levels[own]) for c, own in zip(columns, codes, strict=True)]
     return groups, list(zip(*levels, strict=True))
-
-
-def read_weights(values: Values, name: str) -> Array:
-    if isinstance(values, pd.Categorical) and not values.ordered:
-        check_not_numbers(values, name)
-    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
-        raise DataError(f"The weights {name!r} must be numbers, but hold {listed(values[:3])}.")
-    if negative := np.count_nonzero(values < 0):
-        raise DataError(
-            f"The weights {name!r} are negative in {counted(int(negative), 'row')}, down to "
-            f"{values.min():g}. Sampling weights cannot be."
-        )
-    weights: Array = values.astype(float) / values.max()
-    return np.asarray(weights / weights.mean())
 
 
 def _single(expression: Expression, table: Table, role: str) -> Array | Categories:

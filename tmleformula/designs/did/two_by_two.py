@@ -25,8 +25,8 @@ from tmleformula.targeting.estimator import Estimator, Slopes, average
 from tmleformula.targeting.jackknife import jackknife
 from tmleformula.targeting.means import arm_means, g_computation, ipw
 
-# How the other arms' means enter the effect, by the number of arms.
-_SIGNS = {2: [-1.0, 0.0], 4: [1.0, -1.0, -1.0, 0.0]}
+# How the arms' means enter the effect, by the number of arms.
+SIGNS = {2: np.array([-1.0, 1.0]), 4: np.array([1.0, -1.0, -1.0, 1.0])}
 _FEW_EFFECTIVE_ROWS = 100  # With more, the sandwich is within about 1% of the jackknife.
 _ROUNDING = 1e-9  # An arm whose outcomes span less of their whole range is constant.
 
@@ -112,7 +112,7 @@ def _effect(method: arms.Method, weighting: Weighting, vcov: str) -> Estimate:
         means = Estimate.of(sample.labels.treatment.levels, values, left_out, sample.units)
     else:
         means = arm_means(weighting, method, vcov)
-    others: Estimate = np.array([_SIGNS[sample.n_arms]]) @ means
+    others: Estimate = np.append(SIGNS[sample.n_arms][:-1], 0)[None] @ means
     shares = weighting.members / weighting.members.sum()
     mean = shares @ sample.outcome
     of_mean = sample.n_rows * shares * (sample.outcome - mean)

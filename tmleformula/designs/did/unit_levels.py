@@ -13,12 +13,11 @@ from scipy import sparse
 
 from tmleformula.arrays import Array
 from tmleformula.designs.did.fixed_effects import explained, within
+from tmleformula.designs.did.two_by_two import SIGNS
 from tmleformula.designs.run import Run
 from tmleformula.inference.estimate import Estimate
 from tmleformula.sample.panel.record import Panel
 from tmleformula.sample.record import Sample
-
-_SIGNS = np.array([1.0, -1.0, -1.0, 1.0])  # Of the four arms' means in the effect.
 
 
 def less_unit_levels(cell: Sample, panel: Panel) -> Sample:
@@ -41,7 +40,7 @@ def with_noise_of_levels(
         return estimates
     cell, balancing = run.sample, run.weighting().balancing_weights(slice(None))
     units, base = _units_and_base_rows(cell, panel)
-    net_weights = np.bincount(units, (_SIGNS / balancing.sum(axis=1)) @ balancing)
+    net_weights = np.bincount(units, (SIGNS[cell.n_arms] / balancing.sum(axis=1)) @ balancing)
     own, weights = units[base], cell.weights[base]
     residuals = within(_net_of_covariates(cell, units, base)[None], own, weights)[0]
     noise = np.zeros(cell.n_rows)

@@ -17,15 +17,15 @@ from tmleformula.designs.heterogeneity import arms, dose
 from tmleformula.designs.heterogeneity.projection import Terms, lacks_support
 from tmleformula.designs.run import Run
 from tmleformula.errors import DataError, TMLEError, listed
-from tmleformula.formula.evaluate import Values
 from tmleformula.formula.factors import as_numbers
+from tmleformula.formula.table import Values
 from tmleformula.inference.estimate import Estimate
 from tmleformula.inference.sources import FromInfluence
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.fit import Fits
+from tmleformula.sample.columns import level_name
 from tmleformula.sample.covariates import covariate_values
 from tmleformula.sample.record import Sample
-from tmleformula.sample.variables import level_name
 
 _MAX_COLUMNS = 60  # Each needs an influence value for every arm and row.
 _MAX_POINTS = 6  # A number with more values than this gets a curve.

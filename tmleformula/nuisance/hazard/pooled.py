@@ -58,10 +58,11 @@ class PooledLikelihood:
         return np.concatenate([self.basis.active & is_slope, np.ones(self.cells.sum(), bool)])
 
     def blocks(self) -> Iterator[tuple[int, Array]]:
-        """Each arm's fitted rows, some at a time."""
+        """Each arm's fitted rows, some at a time. A block costs at least its sums, one a column."""
+        fewest = self.basis.design.width // 2
         for arm in np.flatnonzero(self.cells.any(axis=1)):
             is_fitted = (self.task.arm == arm) & (self.task.weights > 0)
-            yield from ((int(arm), rows) for rows in self.spells.blocks(is_fitted))
+            yield from ((int(arm), rows) for rows in self.spells.blocks(is_fitted, 1, fewest))
 
     def split(self, coefficients: Array) -> tuple[Array, Array]:
         """Into slopes (..., columns) and intercepts (..., arms, intervals), which are else 0."""

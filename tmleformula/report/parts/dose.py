@@ -11,7 +11,7 @@ from tmleformula.designs.analysis import Analysis
 from tmleformula.designs.dose import variance_left
 from tmleformula.report.layout import Fact
 from tmleformula.report.parts.part import Part, described_model, described_outcome
-from tmleformula.sample.variables import level_name
+from tmleformula.sample.columns import level_name
 
 _LITTLE_LEFT = 0.01
 

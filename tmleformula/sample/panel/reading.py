@@ -10,8 +10,9 @@ import pandas as pd
 
 from tmleformula.arrays import Array
 from tmleformula.design_matrix import Design
-from tmleformula.errors import DataError, FormulaError, TMLEError, counted
-from tmleformula.formula.evaluate import Categories, Evaluator
+from tmleformula.errors import DataError, FormulaError, counted
+from tmleformula.formula.evaluate import Evaluator
+from tmleformula.formula.factors import Categories
 from tmleformula.formula.habits import literal
 from tmleformula.formula.matrix import DesignBuilder
 from tmleformula.formula.roles import ARM
@@ -19,13 +20,14 @@ from tmleformula.formula.terms import Term, columns_of, label
 from tmleformula.inference.units import Grouping, SamplingDesign, Units
 from tmleformula.sample import variables
 from tmleformula.sample.columns import Read, read_column
-from tmleformula.sample.panel.cohorts import UNKNOWN, Layout, read_cohorts, varying_unit
+from tmleformula.sample.panel.cohorts import UNKNOWN, Layout, read_cohorts
 from tmleformula.sample.panel.periods import read_periods
 from tmleformula.sample.panel.record import Panel
+from tmleformula.sample.panel.sampling import design_of_units, without_periods_as_clusters
 from tmleformula.sample.panel.waves import notes_on_gaps
 from tmleformula.sample.record import Labels, Sample
-from tmleformula.sample.sampling import CLUSTER_OPTIONS, read_units
-from tmleformula.sample.settle import Extra, Settled
+from tmleformula.sample.sampling import read_units, row_weights
+from tmleformula.sample.settle import Settled
 
 # The last arm is always the treated cohort, in the period whose effect is wanted.
 _PANEL_ARMS = ("control", "treated")
@@ -64,7 +66,7 @@ def read_panel(settled: Settled, time_dtype: Any, anticipation: int, *, for_glm:
                 f"{repeated}, so the rows are read as repeated cross-sections within each "
                 f"{unit.name}. If those are duplicates, drop them."
             )
-    sampling, sampling_notes = _without_periods_as_clusters(settled)
+    sampling, sampling_notes = without_periods_as_clusters(settled)
     if grid is None:
         if unit is not None and "cluster" not in sampling:
             sampling["cluster"] = sampling["unit"]
@@ -72,7 +74,7 @@ def read_panel(settled: Settled, time_dtype: Any, anticipation: int, *, for_glm:
         design, drawn, index = units.design, units.positions, settled.index
     else:
         assert own_unit is not None
-        design = _of_units(read_units(replace(settled, extras=sampling)).design, layout)
+        design = design_of_units(read_units(replace(settled, extras=sampling)).design, layout)
         drawn, index = own_unit.codes, own_unit.labels
     rows, covariates = _rows(settled, _SECTION_ARMS if grid is None else _PANEL_ARMS, for_glm)
     return Panel(
@@ -188,48 +190,10 @@ def _grid(
     return None, example
 
 
-def _without_periods_as_clusters(settled: Settled) -> tuple[dict[str, Extra], list[str]]:
-    """The residuals of each period sum to 0, so clustering on periods adds no variance."""
-    extras, time = dict(settled.extras), settled.extras["time"].name
-    ways = [extras.pop(option) for option in CLUSTER_OPTIONS if option in extras]
-    others = [way for way in ways if way.name != time]
-    extras.update(zip(CLUSTER_OPTIONS, others, strict=False))
-    if len(others) == len(ways):
-        return extras, []
-    reason = "a shock to all units in a period cancels in every comparison"
-    if not others:
-        raise TMLEError(f"cluster= cannot be the time, {time}, alone: {reason}. Leave it out.")
-    return extras, [f"The clusters are those of {others[0].name}. {time} adds nothing: {reason}."]
-
-
-def _of_units(by_row: SamplingDesign, layout: Layout) -> SamplingDesign:
-    """The sampling design with one row for each unit."""
-    assert layout.unit is not None
-    units, n_units = layout.unit.codes, len(layout.unit.labels)
-
-    def of_units(grouping: Grouping) -> Grouping:
-        is_known = (units >= 0) & (grouping.codes >= 0)
-        if (unit := varying_unit(grouping.codes, units, is_known)) is not None:
-            raise DataError(
-                f"{layout.who(unit)} lies in more than one {grouping.name}. A unit's periods are "
-                "compared with each other, so its cluster and stratum must stay the same. Use "
-                "those of its first period."
-            )
-        codes = np.full(n_units, -1)
-        codes[units[is_known]] = grouping.codes[is_known]
-        return replace(grouping, codes=codes)
-
-    clusters = tuple(map(of_units, by_row.clusters))
-    if len(clusters) == 1 and np.bincount(clusters[0].codes + 1)[1:].max() == 1:
-        clusters = ()  # They are the units.
-    return SamplingDesign(n_units, clusters, by_row.strata and of_units(by_row.strata))
-
-
 def _rows(settled: Settled, arms: tuple[str, ...], for_glm: bool) -> tuple[Sample, Design]:
     roles, table, weights = settled.roles, settled.table, settled.extras.get("weights")
     outcome = variables.read_outcome(roles.outcome, settled.outcome_table())[0]
-    if settled.observed is not None:
-        outcome = outcome[np.maximum(np.cumsum(settled.observed) - 1, 0)]
+    outcome = settled.with_stand_ins(outcome)
     no_arms = np.zeros(table.n_rows, np.int8)
     builder = DesignBuilder(table, no_arms, 0, for_glm=for_glm)
     outcome_terms = roles.covariates if roles.outcome_model is None else roles.outcome_model
@@ -245,11 +209,7 @@ def _rows(settled: Settled, arms: tuple[str, ...], for_glm: bool) -> tuple[Sampl
             weights=None if weights is None else weights.name,
         ),
         units=Units(SamplingDesign(table.n_rows)),
-        weights=(
-            np.broadcast_to(1.0, table.n_rows)
-            if weights is None
-            else variables.read_weights(weights.values, weights.name)
-        ),
+        weights=row_weights(settled),
         outcome=outcome,
         outcome_values=(),  # Trends are parallel on the outcome's own scale, even for 0 and 1.
         arm=no_arms,

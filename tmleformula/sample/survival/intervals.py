@@ -13,6 +13,7 @@ from tmleformula.sample.record import Sample
 _FEW_TIMES = 100  # Up to this many different event times are each a cut.
 _QUANTILES = 50  # They keep a curve within about 0.002 of Kaplan and Meier's.
 _BLOCK_VALUES = 2**16  # A value for each interval and row of a block stays in the CPU's cache.
+_FEWEST_ROWS = 512  # In a block. With fewer, Python's own time would count.
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,10 @@ class Spells:
         is_within = self.last + np.arange(2)[:, None] < self.n_intervals
         return np.asarray(((self.leaving > 0) & is_within).any(axis=0))
 
-    def blocks(self, is_chosen: Array, values_each: int = 1) -> Iterator[Array]:
+    def blocks(self, is_chosen: Array, values_each: int = 1, fewest: int = 0) -> Iterator[Array]:
         """The chosen rows, in blocks that hold some values for each interval."""
         rows = np.flatnonzero(is_chosen)
-        size = max(_BLOCK_VALUES // (self.n_intervals * values_each), 512)
+        size = max(_BLOCK_VALUES // (self.n_intervals * values_each), _FEWEST_ROWS, fewest)
         return (rows[block] for block in blocks(len(rows), size))
 
 

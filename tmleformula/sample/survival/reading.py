@@ -10,8 +10,10 @@ import pandas as pd
 
 from tmleformula.arrays import Array
 from tmleformula.errors import DataError, FormulaError, TMLEError, counted, listed
-from tmleformula.formula.evaluate import Categories, Evaluator, Table
+from tmleformula.formula.evaluate import Evaluator
 from tmleformula.formula.expression import Expression, quoted
+from tmleformula.formula.factors import Categories
+from tmleformula.formula.table import Table
 from tmleformula.sample.columns import TRUTH, level_name
 from tmleformula.sample.record import Sample
 from tmleformula.sample.settle import Settled

@@ -1,25 +1,20 @@
-"""Plots that check the design: overlap, balance and residuals."""
+"""The propensity in each arm, as mirrored histograms."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
-from tmleformula.arrays import Array, expit, logit, sum_by
+from tmleformula.arrays import Array, expit, logit
 from tmleformula.designs.analysis import Analysis
-from tmleformula.designs.dose import residuals
-from tmleformula.errors import TMLEError
 from tmleformula.report import frames
 from tmleformula.report.plots.canvas import (
     BLUE,
     GREY,
     LEGEND_ABOVE,
     ORANGE,
-    STYLES,
     axes,
-    label_rows,
     plain,
     round_steps,
 )
@@ -33,10 +28,6 @@ _BINS = 40
 _CROWDED = 25
 _NEAR_END = _BINS // 10
 _LEAST_SHOWN = 1e-5  # On the logit axis, smaller probabilities join the first bin.
-_MAX_LEVELS = 6  # A term with more columns gets one line, for its worst.
-_RESIDUAL_BINS = 20
-_MAX_BALANCE_ROWS = 80
-_INCHES_PER_LABEL = 0.15
 
 
 def plot_overlap(analysis: Analysis, ax: Axes | None) -> Axes:
@@ -121,76 +112,3 @@ def _use_logit_axis(ax: Axes, edges: Array) -> None:
     ax.set_xscale("logit")
     ax.set_xticks(ticks, [f"{tick:.5f}".rstrip("0") for tick in ticks])
     ax.minorticks_off()
-
-
-def plot_balance(analysis: Analysis, ax: Axes | None) -> Axes:
-    table = frames.balance_with_terms(analysis)
-    if table.empty:
-        raise TMLEError("There are no covariates whose balance could be plotted.")
-    title = "Absolute standardised mean difference"
-    if table.index.nlevels > 1:
-        title += " (largest of the contrasts)"
-    table = _worst_by_line(table)
-    if len(table) > _MAX_BALANCE_ROWS:
-        title += f"\nThe {_MAX_BALANCE_ROWS} least balanced of {len(table):,} columns"
-        table = table.loc[table.max(axis=1).nlargest(_MAX_BALANCE_ROWS).index]
-    table = table.sort_values("before", ascending=False)
-    ax = axes(ax, max(1.6 + 0.25 * min(len(table), 8), 1.2 + _INCHES_PER_LABEL * len(table)))
-    places = label_rows(ax, list(table.index))
-    ax.hlines(places, table["before"], table["after"], color="0.8", linewidth=1)
-    style: dict[str, Any] = {"linestyle": "", "markersize": 5, "clip_on": False}
-    ax.plot(
-        table["before"],
-        places,
-        "o",
-        mfc="white",
-        mec=ORANGE,
-        mew=1.3,
-        label="Before weighting",
-        **style,
-    )
-    ax.plot(table["after"], places, "D", color=BLUE, label="After weighting", **style)
-    ax.axvline(0.1, color=GREY, linestyle="dashed", linewidth=1, label="0.1")
-    ax.set(xlim=(0, None), xlabel=title, ylabel="Covariate")
-    ax.legend(ncols=3, **LEGEND_ABOVE)
-    return ax
-
-
-def _worst_by_line(table: pd.DataFrame) -> pd.DataFrame:
-    """The largest absolute differences for each column, or for each term that has many."""
-    names = pd.Series(table.index.get_level_values("covariate"), dtype=object)
-    terms = pd.Series(table["model_term"].to_numpy(), dtype=object)
-    widths = names.groupby(terms).transform("nunique")
-    is_wide = widths > _MAX_LEVELS
-    labels = names.map(readable).mask(
-        is_wide, terms.map(readable) + widths.map(" (worst of {})".format)
-    )
-    lines = [names.mask(is_wide, terms).to_numpy(), labels.to_numpy()]
-    return table[["before", "after"]].abs().groupby(lines, sort=False).max().droplevel(0)
-
-
-def plot_residuals(analysis: Analysis, ax: Axes | None) -> Axes:
-    sample, labels = analysis.study.sample, analysis.study.sample.labels
-    if sample.dose is None:
-        raise TMLEError(
-            f"The plot of residuals is for a dose, and {labels.exposure.name} has arms. "
-            "See plot_overlap() and plot_balance()."
-        )
-    ax, groups = axes(ax, 3.8), analysis.study.groups
-    for group, run in enumerate(analysis.runs):
-        dose, outcome = residuals(run.sample, run.nuisances.averaged())
-        weights, n_bins = run.sample.weights, min(_RESIDUAL_BINS, max(len(dose) // 10, 2))
-        # Rows with one residual share a bin, whatever their order in the table.
-        cuts = np.quantile(dose, np.arange(1, n_bins) / n_bins)
-        bins = np.unique(cuts.searchsorted(dose), return_inverse=True)[1]
-        sums = sum_by(np.array([dose, outcome, np.ones(len(dose))]) * weights, bins)
-        x, y = sums[:2] / sums[2]
-        colour, marker = STYLES[group % len(STYLES)]
-        name = "Mean of a bin" if groups is None else plain(groups.described(group))
-        ax.plot(x, y, marker, color=colour, markersize=5, label=name)
-        slope = (weights * dose) @ outcome / (weights @ dose**2)
-        ax.plot(x[[0, -1]], slope * x[[0, -1]], color=colour, linewidth=1)
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderpad=0)
-    ax.set_xlabel(plain(f"{readable(labels.exposure.name)}, less what the covariates predict"))
-    ax.set_ylabel(plain(f"{readable(labels.outcome)}, less what they predict"))
-    return ax

@@ -1,0 +1,223 @@
+"""Reads a call's formula and models into `Roles`, and refuses a variable with two roles."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+from tmleformula.errors import FormulaError, shortened
+from tmleformula.formula import habits
+from tmleformula.formula.expression import Expression, Scope
+from tmleformula.formula.outcomes import Outcome, read_outcomes
+from tmleformula.formula.roles import Roles, in_terms_of_arm
+from tmleformula.formula.terms import (
+    MAX_CHARACTERS,
+    MAX_DEPTH,
+    Node,
+    Term,
+    columns_of,
+    expand,
+    label,
+    operands,
+    ordered,
+    read_factor,
+    syntax_tree,
+)
+
+_UNNAMED = re.compile(r"Unnamed: \d+|")  # As pandas and polars name a column with no header.
+_SHAPE = (
+    "A formula has the shape 'outcome ~ treatment | covariates', such as 'y ~ a | x1 + x2', "
+    "or 'y ~ [a ~ z] | x1 + x2' with an instrument z."
+)
+
+
+def parse(
+    formula: str,
+    outcome_model: str | None,
+    treatment_model: str | None,
+    missing_model: str | None,
+    scope: Scope,
+    reserved: Collection[str],
+) -> list[Roles]:
+    """The roles for each outcome. `reserved` are the columns that have a role elsewhere."""
+    try:
+        outcomes, treatment, instrument, covariates, dot = _read_formula(formula, scope, reserved)
+    except FormulaError as error:
+        raise _with_advice(error, formula, scope) from None
+
+    def model(text: str | None, option: str) -> tuple[Term, ...] | None:
+        return None if text is None else read_terms(text, option, scope, dot)
+
+    def with_arm(terms: tuple[Term, ...] | None) -> tuple[Term, ...] | None:
+        exposure = instrument or treatment
+        return terms and ordered(
+            tuple(in_terms_of_arm(f, exposure) for f in term) for term in terms
+        )
+
+    models = (
+        with_arm(model(outcome_model, "outcome_model")),
+        model(treatment_model, "treatment_model"),
+        with_arm(model(missing_model, "missing_model")),
+    )
+    by_outcome = [
+        Roles(outcome.value, treatment, instrument, covariates, *models, time=outcome.time)
+        for outcome in outcomes
+    ]
+    _check_unnamed(by_outcome[0], f"{formula} {outcome_model} {treatment_model} {missing_model}")
+    for roles in by_outcome:
+        _check_not_imputed(roles, scope)
+        try:
+            _check_separate(roles)
+        except FormulaError as error:
+            raise _with_advice(error, formula, scope) from None
+    return by_outcome
+
+
+def read_terms(text: str, option: str, scope: Scope, dot: Sequence[str]) -> tuple[Term, ...]:
+    """The terms of an option that takes a right-hand side. `dot` is what "." means."""
+    expected = f"{option} takes a right-hand side alone, such as 'x1 + x2'."
+    with _limited_depth():
+        tree = syntax_tree(text, expected)
+        if operands(tree, "~") or operands(tree, "|"):
+            raise FormulaError(f"{expected} It cannot hold '~' or '|'.")
+        try:
+            return expand(tree, scope, dot)
+        except FormulaError:
+            rewrite = habits.with_our_terms(habits.Rewrite(text), scope)
+            if not rewrite.reasons:
+                raise
+        expand(syntax_tree(rewrite.formula, expected), scope, dot)  # Any other fault comes first.
+        raise FormulaError(
+            f"Cannot read {shortened(text)!r}. {' '.join(rewrite.reasons)} "
+            f"Write {habits.literal(rewrite.formula)}."
+        )
+
+
+def _read_formula(
+    formula: str, scope: Scope, reserved: Collection[str]
+) -> tuple[list[Outcome], Expression, Expression | None, tuple[Term, ...], list[str]]:
+    """The outcomes, the treatment, the instrument, the covariates, and what "." means."""
+    with _limited_depth():
+        outcomes, treatment, instrument, right = _split(formula, scope)
+        variables = [part for outcome in outcomes for part in outcome] + [treatment, instrument]
+        taken = {*reserved, *columns_of(tuple(filter(None, variables)))}
+        dot = [name for name in scope.columns if name not in taken]
+        covariates = () if right is None else expand(right, scope, dot)
+    return outcomes, treatment, instrument, covariates, dot
+
+
+def _with_advice(error: FormulaError, formula: object, scope: Scope) -> FormulaError:
+    """The user's call rewritten, if the formula follows another package's habits."""
+    if not isinstance(formula, str) or len(formula) > MAX_CHARACTERS:
+        return error
+    refusal = f"Cannot read {shortened(formula)!r}."
+    if (advice := habits.interaction_advice(formula)) is not None:
+        return FormulaError(f"{refusal} The treatment cannot be an interaction. {advice}")
+    try:
+        with _limited_depth():
+            rewrite = habits.rewritten(formula, scope)
+        if rewrite.reasons:
+            _read_formula(rewrite.formula, scope, ())
+            return FormulaError(f"{refusal} {rewrite.advice()}")
+    except FormulaError:
+        pass  # The rewrite is no better, and the user should hear of what they wrote.
+    return error
+
+
+@contextmanager
+def _limited_depth() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise FormulaError(
+            f"The formula is nested deeper than the limit of {MAX_DEPTH} levels."
+        ) from None
+
+
+def _split(
+    formula: str, scope: Scope
+) -> tuple[list[Outcome], Expression, Expression | None, Node | None]:
+    def refuse(reason: str) -> FormulaError:
+        return FormulaError(f"Cannot read {shortened(formula)!r}. {reason} {_SHAPE}")
+
+    def single(node: Node, reason: str) -> Expression:
+        if (factor := read_factor(node, scope)) is None:
+            raise refuse(reason)
+        return factor
+
+    sides = operands(syntax_tree(formula, _SHAPE), "~")
+    if len(sides) != 2:
+        raise refuse("It needs an outcome, then '~'.")
+    if operands(sides[1], "~") and "[" not in formula:
+        raise refuse("It has more than one '~'.")
+    first, *rest = operands(sides[1], "|") or [sides[1]]
+    if any(operands(part, "|") for part in (first, *rest)):
+        raise refuse("It has more than one '|'. A fixed effect is a covariate: C(state).")
+    outcomes = read_outcomes(sides[0], scope)
+    stages = operands(first, "~") or [first]
+    treatment = single(
+        stages[0],
+        "The treatment must be one term: put the covariates after the bar, and write "
+        "arithmetic inside I(), as in I(dose > 0).",
+    )
+    instruments = [single(node, "There can be only one instrument.") for node in stages[1:]]
+    return outcomes, treatment, next(iter(instruments), None), next(iter(rest), None)
+
+
+def _check_unnamed(roles: Roles, written: str) -> None:
+    for factor in roles.factors():
+        is_written = bool(factor.label) and factor.label in written
+        if _UNNAMED.fullmatch(factor.label) and not is_written:
+            raise FormulaError(
+                f"'.' would take in the column {factor.label!r}, which is probably a saved index "
+                "or an empty column. Drop it, or pass index_col= to pd.read_csv."
+            )
+
+
+def _check_not_imputed(roles: Roles, scope: Scope) -> None:
+    for role, expression in roles.variables().items():
+        if expression.imputed_columns(scope):
+            advice = "Remove it, and the rows that lack a value are dropped."
+            if role == "outcome" and roles.time is None:
+                advice = 'Remove it, and pass missing="model" to keep the rows that lack a value.'
+            raise FormulaError(
+                f"impute() is for covariates: filling the {role}, as {expression.label} does, "
+                f"would bias the effect. {advice}"
+            )
+
+
+def check_not_grouped(roles: Roles, by: Collection[str]) -> None:
+    for role, expression in roles.variables().items():
+        if set(expression.columns) <= set(by):
+            raise FormulaError(f"by= cannot be the {role}, {expression.label}.")
+
+
+def _check_separate(roles: Roles) -> None:
+    """Refuse a variable that has two roles.
+
+    A role is taken in only when all its columns are, so I(post - pre) may adjust for pre.
+    """
+    named = roles.variables()
+    terms = [(place, term, columns_of(term)) for place, term in roles.terms()]
+    for role, expression in named.items():
+        needed = set(expression.columns)
+        for other_role, other in named.items():
+            # An event may be a function of its time, as in Surv(days, days < 365).
+            are_distinct = other_role != role and {role, other_role} != {"outcome", "time"}
+            if are_distinct and needed == set(other.columns):
+                raise FormulaError(
+                    f"The {role} {expression.label} and the {other_role} {other.label} "
+                    "are made of the same columns."
+                )
+        seen: set[str] = set()
+        for place, term, columns in terms:
+            seen.update(columns)
+            if needed <= seen:
+                advice = "Remove that term."
+                if place in ("outcome_model", "missing_model") and expression is roles.exposure:
+                    advice = f"Write the {role} there exactly as in the formula."
+                raise FormulaError(
+                    f"The term {label(term)} in {place} uses the {role}, "
+                    f"{expression.label}. {advice}"
+                )
