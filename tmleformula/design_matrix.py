@@ -242,6 +242,14 @@ class Design:
         )
         return Design(self.columns, tuple(parts))
 
+    def times(self, values: Array) -> Design:
+        """Each row as observed, still less the centres, times its own value."""
+        parts = (
+            replace(p, values=p.values * values) if isinstance(p, Sparse) else p * values
+            for p in self.parts
+        )
+        return Design(self.columns, tuple(parts))
+
     def with_shared(self, part: Part, columns: Sequence[Column]) -> Design:
         """Add columns, after the last that does not involve the treatment."""
         split = _spans(self.shared)[-1].stop

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from tests.data import assert_same
-from tests.studies.did_sections import sections
+from tests.studies.did_sections import sections, with_a_state_rate
 from tmleformula import FormulaError, tmle_did
 
 TABLE = sections(np.random.default_rng(0), rows=10, periods=3)
@@ -54,6 +54,42 @@ def test_a_covariate_that_shifts_within_units_is_adjusted_for():
     stronger = did(formula, table.eval("y = y + 10 * x")).compare()
     linear = ["G-computation", "AIPW"]  # TMLE's step is not linear in the outcome.
     np.testing.assert_allclose(stronger.loc[linear], result.compare().loc[linear], rtol=1e-6)
+
+
+@pytest.mark.parametrize("noise", [0, 0.02])
+def test_a_covariate_of_states_and_years_is_adjusted_for(noise):
+    """Unadjusted, the estimate is 2. The base period alone says nothing of that slope."""
+    results = [
+        did("y ~ post | x", with_a_state_rate(np.random.default_rng(run), noise, rows=15))
+        for run in range(12)
+    ]
+    assert np.mean([r.params.item() for r in results]) == approx(1, abs=0.15)
+    assert np.median([r.bse.item() for r in results]) < 0.25
+
+
+@pytest.mark.parametrize("cluster", ["state", "home"])
+def test_hc0_is_the_derivative_through_the_levels_and_their_slopes(cluster):
+    table = with_a_state_rate(np.random.default_rng(0), 0.3, rows=10).query("state % 4 == 0")
+    table = table.assign(home=table.index % 10, state=table.state // 4)
+
+    def compared(w):
+        return did("y ~ post | x", table.assign(w=w), weights="w", cluster=cluster, vcov="hc0")
+
+    slopes = [
+        (compared(1 + step).compare().estimate - compared(1 - step).compare().estimate) / 2e-5
+        for step in (1e-5 * (table[cluster] == own) for own in range(10))
+    ]
+    expected, found = np.sqrt(sum(s**2 for s in slopes) * 10 / 9), compared(1.0).compare().std_error
+    linear = ["Unadjusted", "G-computation", "IPW", "AIPW"]
+    np.testing.assert_allclose(found[linear], expected[linear], rtol=1e-4)
+    assert found["TMLE"] == approx(expected["TMLE"], rel=0.02)  # Its step is not linear.
+
+
+def test_hc3_with_a_state_rate_is_near_the_jackknife():
+    table = with_a_state_rate(np.random.default_rng(0), rows=10)
+    options = {"formula": "y ~ post | x", "treatment_model": "1"}
+    refits = [did(data=table[table.state != s], **options).params.item() for s in range(40)]
+    assert did(data=table, **options).bse.item() == approx(np.sqrt(39 * np.var(refits)), rel=0.05)
 
 
 def test_growing_states_with_high_outcomes_do_not_move_the_effect():

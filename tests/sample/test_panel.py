@@ -283,7 +283,11 @@ REFUSED = [
     ({"on": FIRST.fillna(4)}, {"anticipation": 1}, "No treated period has a control"),
     ({"y": TABLE.y.mask(TABLE.on == 1)}, {}, "Nobody|no treated unit is seen in both 2 and 3"),
     ({}, {"unit": None}, "must mark the treated group before its treatment"),
-    ({"unit": TABLE["first"] == 3, "on": FIRST.where(FIRST == 3)}, {}, "Only 2 values of unit"),
+    (
+        {"unit": TABLE["first"] == 3, "on": FIRST.where(FIRST == 3)},
+        {},
+        "Fewer than 3 values of unit",
+    ),
     ({"g": TABLE.unit // 4 + at(NEVER, 2)}, {"cluster": "g"}, f"unit = {NEVER} lies in more than"),
     ({"y": TABLE.unit + TABLE.t}, {}, "standard error is not a finite, positive"),
     ({}, {"cluster": "t"}, "cannot be the time"),

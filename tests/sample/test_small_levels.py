@@ -35,7 +35,7 @@ def test_the_means_are_those_that_a_user_would_write():
     assert_same(result, expected)
     slope = expected.outcome_fit().params["mean_x"]
     assert result.outcome_fit().params["mean of x in C(g)"] == approx(slope)
-    assert any("too few rows for a logistic model" in note for note in result.notes)
+    assert any("too few rows to learn an effect" in note for note in result.notes)
 
 
 @pytest.mark.parametrize(("left_out", "rest"), [("x", "C(g)"), ("g", "x")])
@@ -94,22 +94,39 @@ def test_its_standard_error_is_the_jackknifes():
     assert fit(data).bse.item() == approx(np.sqrt(39 * np.var(refits)), rel=0.1)
 
 
-def test_censoring_that_differs_between_small_levels_does_not_widen_the_interval():
+def test_censoring_that_differs_between_levels_does_not_widen_the_interval():
     draws = rng()
-    g, a = np.divmod(np.arange(3000), 6)
+    g, a = np.divmod(np.arange(4000), 8)
     u = draws.normal(size=500)[g]
     event, lost = draws.exponential(np.exp([a % 2 - 0.7 * u, 1 - 0.7 * u]))
     data = {"g": g, "a": a % 2, "time": np.minimum(event, lost), "died": event < lost}
-    result = tmle(FOLLOWED, data, times=1)
+    result = tmle(FOLLOWED, data, times=1, cluster="g")
     assert "Censoring model: pooled logistic: C(g)" in " ".join(str(result).split())
     assert result.bse.item() < 1.2 * result.compare().std_error["Kaplan-Meier"]
 
 
-def test_small_levels_that_do_not_predict_gaps_leave_that_model():
-    data = designs.fixed_effects(rng(), [10] * 100)
+def test_tiny_levels_leave_the_model_of_being_observed():
+    data = designs.fixed_effects(rng(), [4] * 250)
     data["y"] = data.y.where(coin(np.random.default_rng(1), 1 + data.x) == 1)
     observed = [
         tmle("y ~ a | x" + terms, data, missing="model").predictions["observed[1]"]
         for terms in (" + C(g)", "")
     ]
     np.testing.assert_allclose(*observed)
+
+
+def test_a_few_gaps_among_many_levels_change_little():
+    data = designs.fixed_effects(rng(), [20] * 25, strength=0)
+    data.loc[[3, 150, 400], "y"] = np.nan
+    modelled, dropped = (tmle("y ~ a | x + C(g)", data, missing=m) for m in ("model", "drop"))
+    assert modelled.predictions.filter(like="observed").min(axis=None) > 0.95
+    assert modelled.bse.item() == approx(dropped.bse.item(), rel=0.02)
+
+
+@pytest.mark.parametrize("outcome", ["y", "I(y + x)"])
+def test_cross_fitted_twins_have_about_the_plain_standard_error(outcome):
+    """With the dummies, a training fold's propensity says nothing, or the opposite, of a twin."""
+    data = designs.binary_panel(rng(), units=2000, length=2)
+    plain, crossed = (tmle(f"{outcome} ~ a | x + C(g)", data, folds=k) for k in (None, 5))
+    assert crossed.params.item() == approx(plain.params.item(), abs=plain.bse.item())
+    assert crossed.bse.item() == approx(plain.bse.item(), rel=0.15)

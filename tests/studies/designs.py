@@ -328,6 +328,9 @@ GLM_STUDIES = {
     "short_panel": Study(partial(fixed_effects, sizes=[3] * 200), 1, LEVELS),
     "matched_pairs": Study(matched_pairs, PAIRS, LEVELS),
     "binary_panel": Study(binary_panel, BINARY_PANEL, LEVELS),
+    "twins_in_folds": Study(
+        partial(binary_panel, units=400, length=2), BINARY_PANEL, LEVELS, {"folds": 5}
+    ),
     "followed_pairs": Study(
         followed_pairs, FOLLOWED_PAIRS, "Surv(time, died) ~ a | C(g)", {"times": 1}
     ),

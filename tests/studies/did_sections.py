@@ -13,15 +13,6 @@ from tabulate import tabulate
 from tests.studies.runner import repeat
 from tmleformula import tmle_did
 
-DESIGNS = {
-    "high treated states grow": {},
-    "and x rises in them": {"rise": 1.0},
-    "the same, without state shocks": {"rise": 1.0, "shock": 0.0},
-    "the same, clustered by household": {"rise": 1.0, "shock": 0.0, "cluster": "household"},
-    "6 treated states": {"treated": 6, "rise": 1.0},
-    "1 treated state": {"treated": 1},
-}
-
 
 def sections(rng, treated=20, rise=0.0, shock=0.1, rows=30, periods=2):
     """40 states, treated in the last period with an effect of 1. x differs between them too."""
@@ -36,9 +27,29 @@ def sections(rng, treated=20, rise=0.0, shock=0.1, rows=30, periods=2):
     return table
 
 
-def trial(rng, cluster="state", **design):
-    """The estimate, and whether it covers: within states, and pooled over them."""
+def with_a_state_rate(rng, noise=0.0, **design):
+    """x is the same for a state's people, but for `noise`, and drifts up where they are treated."""
     table = sections(rng, **design)
+    cell = table.state * 3 + table.t
+    rate = rng.normal(0, 2, 40)[table.state] + rng.normal(0, 0.3, 120)[cell] + 0.5 * table.post
+    rate += noise * rng.normal(size=len(table))
+    return table.assign(y=table.y - table.x + 2 * rate, x=rate)
+
+
+DESIGNS = {
+    "high treated states grow": {},
+    "and x rises in them": {"rise": 1.0},
+    "the same, without state shocks": {"rise": 1.0, "shock": 0.0},
+    "the same, clustered by household": {"rise": 1.0, "shock": 0.0, "cluster": "household"},
+    "x is a state's rate": {"draw": with_a_state_rate},
+    "6 treated states": {"treated": 6, "rise": 1.0},
+    "1 treated state": {"treated": 1},
+}
+
+
+def trial(rng, cluster="state", draw=sections, **design):
+    """The estimate, and whether it covers: within states, and pooled over them."""
+    table = draw(rng, **design)
     table = table.assign(treated=table.groupby("state").post.transform("max"))
     table = table.assign(household=table.index // 3)
     results = (

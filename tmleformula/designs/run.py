@@ -77,7 +77,11 @@ class Run:
 def run(design: StudyDesign, sample: Sample, options: Options, twin: Run | None = None) -> Run:
     """`twin` is another outcome's run. If its rows and folds are these, so is its propensity."""
     check_arms(sample)
-    sample = adapted_to_small_levels(sample, has_default_family=options.learning.family is None)
+    sample = adapted_to_small_levels(
+        sample,
+        has_default_family=options.learning.family is None,
+        is_cross_fitted=options.learning.folds is not None,
+    )
     options = design.prepare(sample, options)
     kept = _trimmed(design, sample, options, MIN_ARM_ROWS)
     nuisances = fit_sharing(design, kept, options, twin)

@@ -21,7 +21,7 @@ _LEVELS_OF_A_LOGISTIC_OUTCOME = 0.01
 _LEVELS_OF_OTHER_OUTCOMES = 0.001  # Of one row's information.
 # Times slopes per event. A few events then leave a model nearly constant, and many leave it free.
 _SHRINKAGE = 4.0
-_LEVELS_THAT_PREDICT_GAPS = 0.01  # Shrinking those would leave part of the selection in.
+_UNSHRUNK_LEVELS = 0.01  # It only keeps a level without gaps finite.
 
 
 def penalised(task: Task, redundant: Sequence[int], *, in_folds: bool = False) -> Task:
@@ -37,7 +37,7 @@ def penalised(task: Task, redundant: Sequence[int], *, in_folds: bool = False) -
 
     def strength(factor: Factor) -> float:
         if factor.term in task.unshrunk:
-            return _for_levels(task) if in_folds else _LEVELS_THAT_PREDICT_GAPS
+            return _for_levels(task) if in_folds else _UNSHRUNK_LEVELS
         return shrinkage or _for_levels(task)
 
     if task.shrinks:

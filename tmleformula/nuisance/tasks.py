@@ -70,7 +70,7 @@ def model_missingness(sample: Sample) -> list[Task]:
                 predicts=Predicts.AS_OBSERVED,
                 supplies=np.arange(sample.n_arms) == arm,
                 shrinks=True,
-                unshrunk=sample.terms_that_predict_gaps,
+                unshrunk=sample.unshrunk_terms,
             )
         )
     return tasks

@@ -40,9 +40,10 @@ def fit_notes(analysis: Analysis) -> Iterator[str]:
         yield f"{count} dropped as constant or collinear: {listed(dropped)}."
     yield from dict.fromkeys(note for run in runs for note in run.nuisances.notes)
     if terms := dict.fromkeys(term for run in runs for term in run.sample.labels.terms_as_means):
+        which = "outcome model has" if analysis.options.learning.folds is None else "models have"
         yield (
-            f"Most levels of {listed(terms)} have too few rows for a logistic model. In place of "
-            "their dummies, the outcome's has their means of the treatment and the covariates."
+            f"Most levels of {listed(terms)} have too few rows to learn an effect for each. In "
+            f"place of their dummies, the {which} their means of the arms and the covariates."
         )
 
 

@@ -26,7 +26,7 @@ class Labels:
     missing_terms: tuple[str, ...]
     weights: str | None
     time: str | None = None
-    terms_as_means: tuple[str, ...] = ()  # Factors for which the outcome model has their means.
+    terms_as_means: tuple[str, ...] = ()  # Factors whose dummies gave way to their levels' means.
     within: str = ""  # Such as " in the group sex = F", where the sample is part of a larger one.
 
     @property
@@ -57,7 +57,7 @@ class Sample:
     dose: Array | None = None  # A numeric treatment or instrument.
     time: Array | None = None  # Until the event or censoring. The outcome is then the event.
     tiny_levels: Array | None = None  # Each row's, if the outcome model has such a factor.
-    terms_that_predict_gaps: tuple[str, ...] = ()  # Factors of the default `missing_design`.
+    unshrunk_terms: tuple[str, ...] = ()  # Factors of the default `missing_design`.
 
     @property
     def n_rows(self) -> int:

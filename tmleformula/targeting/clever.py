@@ -111,6 +111,10 @@ def weigh(sample: Sample, fits: Fits, population: Population, bound: float | Non
     residual_weights = sample.observed_weights
     if "outcome" in fits and (in_sample := fits["outcome"].in_sample) is not None:
         residual_weights = residual_weights * ~in_sample
+        if sample.tiny_levels is not None:
+            # The effect in levels of one arm is taken from the others. A cross-fit's standard
+            # error sees that only if the step, too, is fitted on the others and applied to all.
+            residual_weights = residual_weights * sample.has_counterpart()
     clever, is_floored = np.empty(shape), np.empty(shape, bool)
 
     def fill(rows: slice) -> list[Array]:

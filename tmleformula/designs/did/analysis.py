@@ -15,14 +15,13 @@ from tmleformula.designs.did.cells import (
     NO_CONTROLS,
     TOO_FEW,
     Cell,
+    CellRun,
     Omitted,
     fit_cells,
     plan_cells,
     run_cells,
 )
 from tmleformula.designs.did.fixed_effects import two_way_fixed_effects
-from tmleformula.designs.did.unit_levels import with_noise_of_levels
-from tmleformula.designs.run import Run
 from tmleformula.errors import DataError, EstimationError
 from tmleformula.inference.intervals import Inference
 from tmleformula.inference.sources import infer
@@ -166,9 +165,8 @@ def compare(analysis: DidAnalysis) -> dict[str, Inference]:
     plans, fitted = [cell.plan for cell in cells], [cell.nuisances for cell in cells]
     by_estimator: dict[str, list[Cell]] = {}
     for cell, run in zip(cells, run_cells(panel, plans, analysis.options, fitted), strict=True):
-        assert isinstance(run, Run)
+        assert isinstance(run, CellRun)
         for estimator, repeats in run.comparators().items():
-            repeats = with_noise_of_levels(repeats, run, panel)
             own = replace(cell, estimates=repeats * (len(cell.estimates) // len(repeats)))
             by_estimator.setdefault(estimator, []).append(own)
     found = {label: analysis.averaged({name: own}).inference for label, own in by_estimator.items()}

@@ -13,7 +13,8 @@ from tmleformula.arrays import Array
 from tmleformula.designs.contract import Options
 from tmleformula.designs.did.cell_models import run_cell
 from tmleformula.designs.did.lone_units import Lone, find_lone
-from tmleformula.designs.did.unit_levels import less_unit_levels, with_noise_of_levels
+from tmleformula.designs.did.two_by_two import MODELS_USED
+from tmleformula.designs.did.unit_levels import UnitLevels, find_unit_levels
 from tmleformula.designs.run import Run
 from tmleformula.errors import TMLEError
 from tmleformula.inference.estimate import Estimate
@@ -69,6 +70,25 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class CellRun:
+    """A cell's run, and the levels that were taken off its outcome."""
+
+    run: Run
+    levels: UnitLevels | None
+
+    def estimates(self) -> tuple[Estimate, ...]:
+        return self._whole(self.run.estimates, "TMLE")
+
+    def comparators(self) -> dict[str, tuple[Estimate, ...]]:
+        return {name: self._whole(own, name) for name, own in self.run.comparators().items()}
+
+    def _whole(self, estimates: tuple[Estimate, ...], estimator: str) -> tuple[Estimate, ...]:
+        if self.levels is None:
+            return estimates
+        return self.levels.added_to(estimates, self.run, MODELS_USED[estimator])
+
+
+@dataclass(frozen=True)
 class Omitted:
     plan: Plan
     reason: str
@@ -103,7 +123,7 @@ def fit_cells(shared: tuple[Panel, Options], batch: Sequence[Plan]) -> list[Cell
 
 def run_cells(
     panel: Panel, batch: Sequence[Plan], options: Options, fitted: Sequence[Nuisances] = ()
-) -> Iterator[Run | Omitted]:
+) -> Iterator[CellRun | Omitted]:
     """Each cell's run, from the nuisances that were `fitted` before, where those were kept."""
     twin = None
     for number, plan in enumerate(batch):
@@ -112,10 +132,13 @@ def run_cells(
             yield Omitted(plan, reason)
             continue
         try:
+            levels = find_unit_levels(sample, panel) if panel.within_units else None
+            if levels is not None:
+                sample = replace(sample, outcome=sample.outcome - levels.values)
             twin = run_cell(sample, options, twin, fitted[number] if fitted else None)
         except TMLEError as error:
             raise type(error)(f"This arose for {plan.described(panel)}. {error}") from None
-        yield twin
+        yield CellRun(twin, levels)
 
 
 def _sample(panel: Panel, plan: Plan) -> Sample:
@@ -126,8 +149,7 @@ def _sample(panel: Panel, plan: Plan) -> Sample:
     if compared.is_base is not None:
         arm = 2 * arm + ~compared.is_base
     units = Units(panel.design, panel.drawn[compared.rows])
-    cell = replace(panel.rows.take(compared.rows), units=units, outcome=compared.outcome, arm=arm)
-    return less_unit_levels(cell, panel) if panel.within_units and cell.n_rows else cell
+    return replace(panel.rows.take(compared.rows), units=units, outcome=compared.outcome, arm=arm)
 
 
 def _reason_to_omit(sample: Sample, panel: Panel) -> str | None:
@@ -143,14 +165,14 @@ def _reason_to_omit(sample: Sample, panel: Panel) -> str | None:
     return TOO_FEW if is_noiseless or is_saturated else None
 
 
-def _cell(panel: Panel, plan: Plan, run: Run, options: Options) -> Cell:
+def _cell(panel: Panel, plan: Plan, found: CellRun, options: Options) -> Cell:
+    run, estimates = found.run, found.estimates()
     sample, nuisances, asked = run.sample, run.nuisances, options.learning
     is_treated = sample.arm == sample.n_arms - 1
     is_control = sample.arm == sample.n_arms // 2 - 1
     weights = panel.rows.weights[panel.rows_of(sample.units, min(plan.base, plan.period))]
     is_cross_fitted = run.options.learning.folds is not None
     has_covariates = max(panel.rows.outcome_design.width, panel.rows.treatment_design.width) > 1
-    estimates = with_noise_of_levels(run.estimates, run, panel)
     return Cell(
         plan=plan,
         estimates=estimates * (asked.repeats // len(estimates)),

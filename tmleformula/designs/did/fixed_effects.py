@@ -1,4 +1,4 @@
-"""Least squares beside fixed effects, and so the two-way regression that `compare` shows."""
+"""The regression with two-way fixed effects, which `compare` shows."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ def two_way_fixed_effects(panel: Panel, name: str) -> Estimate:
     covariates = sparse.csr_array(panel.covariates.take(rows).matrix()[1:])
     others = sparse.csr_array(sparse.vstack([_dummies(period), covariates]))
     variables = np.array([period >= panel.cohort[rows], panel.rows.outcome[rows]], float)
-    variables -= explained(variables, others, groups[rows], weights)
-    treatment, outcome = within(variables, groups[rows], weights)
+    variables -= _explained(variables, others, groups[rows], weights)
+    treatment, outcome = _within(variables, groups[rows], weights)
     spread = weights @ treatment**2
     slope = (weights * treatment) @ outcome / spread
     scores = weights * treatment * (outcome - slope * treatment) / spread
@@ -43,7 +43,7 @@ def _dummies(codes: Array) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(codes)), (levels, np.arange(len(codes)))))
 
 
-def within(variables: Array, groups: Array, weights: Array) -> Array:
+def _within(variables: Array, groups: Array, weights: Array) -> Array:
     """Each variable less its mean in the row's group."""
     codes = np.unique(groups, return_inverse=True)[1]
     return np.asarray(
@@ -51,7 +51,7 @@ def within(variables: Array, groups: Array, weights: Array) -> Array:
     )
 
 
-def explained(variables: Array, others: sparse.csr_array, groups: Array, weights: Array) -> Array:
+def _explained(variables: Array, others: sparse.csr_array, groups: Array, weights: Array) -> Array:
     """The other columns' part in each variable, by least squares beside the groups' dummies."""
     members = _dummies(groups)
     group_means = sparse.diags_array(1 / (members @ weights)) @ (members * weights)
@@ -60,5 +60,5 @@ def explained(variables: Array, others: sparse.csr_array, groups: Array, weights
     gram = whole - ((weighted @ members.T) @ (group_means @ others.T)).toarray()
     norms = np.sqrt(np.diag(whole)) + (np.diag(whole) == 0)
     inverse = linalg.pinvh(gram / norms / norms[:, None], _ABSORBED) / norms / norms[:, None]
-    slopes = inverse @ (weighted @ within(variables, groups, weights).T)
+    slopes = inverse @ (weighted @ _within(variables, groups, weights).T)
     return np.asarray((others.T @ slopes).T)

@@ -89,7 +89,7 @@ def _of_everyone(panel: Panel, base: int, period: int, codes: Array | None) -> t
     if len(found.units) < 3:
         name = panel.design.clusters[0].name if codes is not None else "unit"
         raise DataError(
-            f"Only 2 values of {name} are seen in both {panel.periods.names[base]} and "
+            f"Fewer than 3 values of {name} are seen in both {panel.periods.names[base]} and "
             f"{panel.periods.names[period]}, so the effect cannot be told from their own noise. "
             "To treat the rows as independent, leave out unit= and cluster=."
         )

@@ -27,6 +27,13 @@ from tmleformula.targeting.means import arm_means, g_computation, ipw
 
 # How the arms' means enter the effect, by the number of arms.
 SIGNS = {2: np.array([-1.0, 1.0]), 4: np.array([1.0, -1.0, -1.0, 1.0])}
+MODELS_USED = {
+    "Unadjusted": (),
+    "G-computation": ("outcome",),
+    "IPW": ("treatment",),
+    "AIPW": ("outcome", "treatment"),
+    "TMLE": ("outcome", "treatment"),
+}
 _FEW_EFFECTIVE_ROWS = 100  # With more, the sandwich is within about 1% of the jackknife.
 _ROUNDING = 1e-9  # An arm whose outcomes span less of their whole range is constant.
 
@@ -75,18 +82,16 @@ def _needs_step(sample: Sample, fits: Fits) -> bool:
 
 
 def comparators(sample: Sample, fits: Fits, options: Options) -> dict[str, Estimate]:
-    def using(method: arms.Method, own: Fits) -> Estimate:
+    def using(method: arms.Method, name: str) -> Estimate:
+        own = {model: fits[model] for model in MODELS_USED[name]}
         return _effect(method, options.weighting(sample, own), options.comparator_vcov)
 
-    found = {
-        "G-computation": using(g_computation, {"outcome": fits["outcome"]}),
-        "IPW": using(ipw, {"treatment": fits["treatment"]}),
-    }
+    found = {"G-computation": using(g_computation, "G-computation"), "IPW": using(ipw, "IPW")}
     if options.learning.folds is not None:
         found = {name: without_error(effect) for name, effect in found.items()}
     aipw = _normalised_aipw if _needs_step(sample, fits) else g_computation
     return {
-        "Unadjusted": using(ipw, {}),
+        "Unadjusted": using(ipw, "Unadjusted"),
         **found,
         "AIPW": _effect(aipw, options.weighting(sample, fits), options.vcov),
     }

@@ -1,70 +1,118 @@
 """The level of each unit in repeated cross-sections, such as a state's among its people.
 
 It comes off the outcome, so that a unit whose share of the rows grows does not move the effect.
-As a term of the models it would give away the cohort.
+As a term of the models it would give away the cohort. The level is the unit's mean of Y - b'X in
+the base period. A plain mean would take away the covariates' part between units, flatten the
+outcome models' slopes, and so leave some of any change in the covariates in the effect.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from tmleformula.arrays import Array
-from tmleformula.designs.did.fixed_effects import explained, within
+from tmleformula.design_matrix import Column, Design, Sparse
 from tmleformula.designs.did.two_by_two import SIGNS
 from tmleformula.designs.run import Run
 from tmleformula.inference.estimate import Estimate
+from tmleformula.nuisance.basis import find_basis
+from tmleformula.nuisance.bordered import invert
+from tmleformula.nuisance.families import Gaussian
+from tmleformula.nuisance.glm import GLM, fit_glm
+from tmleformula.nuisance.leave_out import leave_clusters_out
+from tmleformula.nuisance.tasks import model_outcome
 from tmleformula.sample.panel.record import Panel
 from tmleformula.sample.record import Sample
 
-
-def less_unit_levels(cell: Sample, panel: Panel) -> Sample:
-    """A level is the unit's mean outcome in the base period, net of the covariates."""
-    units, base = _units_and_base_rows(cell, panel)
-    weights, net = cell.weights[base], _net_of_covariates(cell, units, base)
-    levels = np.bincount(units[base], weights * net) / np.bincount(units[base], weights)
-    return replace(cell, outcome=cell.outcome - levels[units])
+_ALL = slice(None)
 
 
-def with_noise_of_levels(
-    estimates: tuple[Estimate, ...], run: Run, panel: Panel
-) -> tuple[Estimate, ...]:
-    """Add each base row's influence through its unit's level.
+@dataclass(frozen=True)
+class UnitLevels:
+    """Each array has a value for each of a cell's rows."""
 
-    A level moves the effect by minus the net weight of its unit's rows. These terms sum to 0 in
-    each unit, and so they count only where the clusters split units.
-    """
-    if not panel.within_units:
-        return estimates
-    cell, balancing = run.sample, run.weighting().balancing_weights(slice(None))
-    units, base = _units_and_base_rows(cell, panel)
-    net_weights = np.bincount(units, (SIGNS[cell.n_arms] / balancing.sum(axis=1)) @ balancing)
-    own, weights = units[base], cell.weights[base]
-    residuals = within(_net_of_covariates(cell, units, base)[None], own, weights)[0]
-    noise = np.zeros(cell.n_rows)
-    noise[base] = (
-        -cell.n_rows * (net_weights / np.bincount(own, weights))[own] * weights * residuals
-    )
-    return tuple(replace(e, influence=tuple(v + noise for v in e.influence)) for e in estimates)
+    units: Array
+    shares: Array  # Of the row in its unit's level: 0 outside the base period.
+    net: Array  # Y - b'X
+    slopes: GLM | None  # The regression that gives b, if there are covariates.
+
+    @property
+    def values(self) -> Array:
+        return np.asarray(np.bincount(self.units, self.shares * self.net)[self.units])
+
+    def added_to(
+        self, estimates: tuple[Estimate, ...], run: Run, models: Collection[str]
+    ) -> tuple[Estimate, ...]:
+        """With each row's influence through the levels, on an estimator that uses `models`.
+
+        A level moves the effect by minus the net weight of its unit's rows. A row moves its own
+        level, which cancels in any cluster that holds the whole unit, and all levels through b.
+        """
+        net_weights = np.bincount(self.units, _outcome_weights(run, models))
+        by_net = -net_weights[self.units] * self.shares  # The effect's derivative in Y - b'X.
+
+        def influence(clusters: Array | None) -> Array:
+            total = by_net * (self.net - self.values)
+            if (glm := self.slopes) is not None:
+                residual = glm.scores(_ALL)[0]
+                if run.options.vcov == "hc3" and clusters is not None:
+                    left_out = leave_clusters_out(glm, clusters)
+                    residual = left_out.residual * (1 - 1 / (clusters.max() + 1))
+                gradient = glm.gradient(_ALL, np.array([[-by_net], [by_net]])).sum(axis=0)
+                total += glm.influence(_ALL, residual, glm.solve(gradient))
+            return np.asarray(len(total) * (total - total.mean()))
+
+        added = list(map(influence, run.sample.units.partitions))
+        return tuple(
+            replace(e, influence=tuple(map(np.add, e.influence, added))) for e in estimates
+        )
 
 
-def _units_and_base_rows(cell: Sample, panel: Panel) -> tuple[Array, Array]:
+def find_unit_levels(cell: Sample, panel: Panel) -> UnitLevels:
     assert panel.unit is not None
-    units = panel.unit.codes[panel.rows_of(cell.units, 0)]
-    return np.unique(units, return_inverse=True)[1], np.flatnonzero(cell.arm % 2 == 0)
-
-
-def _net_of_covariates(cell: Sample, units: Array, base: Array) -> Array:
-    """The base rows' outcomes, less the covariates' part by least squares within units.
-
-    The outcome models allow for a change in the covariates. A plain mean would take away their
-    part between units, flatten the models' slopes, and so leave some of that change in the effect.
-    """
-    outcome = cell.outcome[base]
+    units = np.unique(panel.unit.codes[panel.rows_of(cell.units, 0)], return_inverse=True)[1]
+    in_base = cell.weights * (cell.arm % 2 == 0)
+    shares = in_base / np.bincount(units, in_base)[units]
     if cell.outcome_design.width == 1:
-        return outcome
-    covariates = sparse.csr_array(cell.outcome_design.take(base).matrix()[1:])
-    fitted = explained(outcome[None], covariates, units[base], cell.weights[base])
-    return np.asarray(outcome - fitted[0])
+        return UnitLevels(units, shares, cell.outcome, None)
+    glm = _fit_slopes(cell, units)
+    return UnitLevels(units, shares, cell.outcome - glm.predictions[0] + glm.predictions[1], glm)
+
+
+def _fit_slopes(cell: Sample, units: Array) -> GLM:
+    """Least squares on the untreated rows, with the units' dummies and each period's own slopes.
+
+    The controls' later rows give b for a covariate that varies only between units and periods.
+    The design's two "arms" are the rows as they are, and without b'X.
+    """
+    covariates, ones = cell.outcome_design, np.ones(cell.n_rows)
+    dummies = Sparse(np.maximum(units - 1, 0), 1.0 * (units > 0), max(int(units.max()), 1))
+    shared = (ones[None], dummies, *covariates.times(cell.arm % 2).parts)
+    columns = (covariates.columns[0], *[Column("unit", "unit")] * dummies.width)
+    arms = (covariates.parts, covariates.times(0 * ones).parts)
+    task = replace(
+        model_outcome(cell, Gaussian()),
+        design=Design(columns + 2 * covariates.columns, shared, covariates.parts, arms),
+        weights=cell.weights * (cell.arm < cell.n_arms - 1),
+        arm=np.zeros_like(cell.arm),
+        supplies=np.ones(2, bool),
+    )
+    return fit_glm(task)
+
+
+def _outcome_weights(run: Run, models: Collection[str]) -> Array:
+    """How much each row's outcome counts in the effect, under linear outcome models."""
+    cell, fits = run.sample, run.nuisances.averaged()
+    propensity = {"treatment": fits["treatment"]} if "treatment" in models else {}
+    weighting = run.options.weighting(cell, propensity)
+    weights = weighting.balancing_weights(_ALL)
+    weights /= weights.sum(axis=1, keepdims=True)
+    if "outcome" in models:  # Each arm's model closes the gap that its weights leave.
+        for arm, own in enumerate(weighting.own_weights(_ALL)[:-1]):
+            basis = find_basis(cell.outcome_design, own)
+            gap = basis.design.tdot(weights[-1] - weights[arm])
+            weights[arm] += own * basis.design.dot(invert(basis.gram, basis.active).solve(gap))
+    return np.asarray(SIGNS[cell.n_arms] @ weights)

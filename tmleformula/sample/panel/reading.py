@@ -63,8 +63,8 @@ def read_panel(settled: Settled, time_dtype: Any, anticipation: int, *, for_glm:
         grid, repeated = _grid(own_unit, period, cohort != UNKNOWN, layout)
         if repeated is not None:
             notes.append(
-                f"{repeated}, so the rows are read as repeated cross-sections within each "
-                f"{unit.name}. If those are duplicates, drop them."
+                f"{repeated}, so the rows are read as repeated cross-sections. If those are "
+                "duplicates, drop them."
             )
     sampling, sampling_notes = without_periods_as_clusters(settled)
     if grid is None:
