@@ -130,3 +130,4 @@ def test_cross_fitted_twins_have_about_the_plain_standard_error(outcome):
     plain, crossed = (tmle(f"{outcome} ~ a | x + C(g)", data, folds=k) for k in (None, 5))
     assert crossed.params.item() == approx(plain.params.item(), abs=plain.bse.item())
     assert crossed.bse.item() == approx(plain.bse.item(), rel=0.15)
+    assert crossed.predictions.propensity[data.groupby("g").a.transform("all")].min() > 0.9
