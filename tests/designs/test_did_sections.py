@@ -67,6 +67,25 @@ def test_a_covariate_of_states_and_years_is_adjusted_for(noise):
     assert np.median([r.bse.item() for r in results]) < 0.25
 
 
+@pytest.mark.parametrize("unit", ["state", None])
+def test_one_treated_state_takes_the_controls_slope_of_a_state_rate(unit):
+    table = with_a_state_rate(np.random.default_rng(0), treated=1, rows=200)
+    net = (table.y - 2 * table.x - table.post).groupby(table.state).transform("mean")
+    table = table.assign(y=table.y - net, treated=table.state == 0)
+    table.loc[table.post == 1, ["x", "y"]] += [2, 4]
+    result = tmle_did("y ~ treated | x", table, unit=unit, time="t", cluster="state")
+    assert result.params.item() == approx(1, abs=0.5)
+    assert result.compare().estimate["Unadjusted"] > 4
+    assert not any("dropped" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("term", ["I(100 + 7 * t)", "I(t - x)"])
+def test_a_covariate_that_tells_the_period_changes_nothing(term):
+    result = did(f"y ~ post | x + {term}")
+    assert_same(result, did("y ~ post | x"))
+    assert f"collinear: {term}." in " ".join(result.notes)
+
+
 @pytest.mark.parametrize("cluster", ["state", "home"])
 def test_hc0_is_the_derivative_through_the_levels_and_their_slopes(cluster):
     table = with_a_state_rate(np.random.default_rng(0), 0.3, rows=10).query("state % 4 == 0")

@@ -1,6 +1,7 @@
 """Factors whose levels have few rows, against known truths and hand arithmetic."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 
@@ -131,3 +132,48 @@ def test_cross_fitted_twins_have_about_the_plain_standard_error(outcome):
     assert crossed.params.item() == approx(plain.params.item(), abs=plain.bse.item())
     assert crossed.bse.item() == approx(plain.bse.item(), rel=0.15)
     assert crossed.predictions.propensity[data.groupby("g").a.transform("all")].min() > 0.9
+
+
+def triples(n):
+    """No arm has an effect on y, and the dose has one of 1 on `response`."""
+    draws, g = rng(), np.arange(n) // 3
+    u, (x, noise, dose) = draws.normal(size=n)[g], draws.normal(size=(3, n))
+    a, arm = draws.integers(2, size=n), np.digitize(u + draws.logistic(size=n), [-0.8, 0.8])
+    data = pd.DataFrame({"g": g, "x": x + u / 2, "a": a, "arm": arm, "dose": dose + u + x})
+    data = data.assign(y=2 * u + data.x + noise, is_seen=coin(draws, 1 + u * a) == 1)
+    return data.assign(response=data.y + data.dose, seen=data.y.where(data.is_seen))
+
+
+@pytest.mark.parametrize(
+    ("start", "options"),
+    [("seen ~ a", {"missing": "model"}), ("y ~ C(arm)", {}), ("response ~ dose", {})],
+)
+def test_cross_fitting_cancels_the_levels_as_their_dummies_do(start, options):
+    data = triples(18_000)
+    plain, crossed = (tmle(f"{start} | x + C(g)", data, folds=k, **options) for k in (None, 5))
+    assert (abs(crossed.params - plain.params) < plain.bse / 2).all()
+
+
+def test_a_cross_fitted_dose_has_the_error_of_its_clustered_regression():
+    data = triples(600)
+    expected = tmle("response ~ dose | x + C(g)", data, cluster="g")
+    result = tmle("response ~ dose | x + C(g)", data, folds=5)
+    assert result.bse.item() == approx(expected.bse.item(), rel=0.05)
+
+
+@pytest.mark.parametrize("start", ["y ~ a", "response ~ dose"])
+def test_heterogeneity_leaves_out_whole_levels_too(start):
+    data = triples(600)
+    plain, clustered = (tmle(f"{start} | x + C(g)", data, folds=5, cluster=c) for c in (None, "g"))
+    assert plain.heterogeneity().bse.item() == approx(plain.bse.item())
+    np.testing.assert_allclose(plain.heterogeneity("x").bse, clustered.heterogeneity("x").bse, 0.1)
+
+
+def test_larger_levels_keep_their_dummies():
+    data = designs.binary_panel(rng(), units=300, length=2)
+    data["g"] = data.g.where(data.g >= 120, data.g // 40)
+    data[["share", "mean_x"]] = data.groupby("g")[["a", "x"]].transform("mean")
+    means = "share + mean_x + I(share == 0) + I(share == 1)"
+    written = f"a + x + C(g.clip(upper=3)) + I(g > 3):({means})"
+    expected = tmle("y ~ a | x + C(g)", data, cluster="g", outcome_model=written)
+    assert_same(tmle("y ~ a | x + C(g)", data, cluster="g"), expected)

@@ -19,7 +19,7 @@ from tmleformula.nuisance.leave_out import leave_clusters_out
 from tmleformula.nuisance.task import Predicts, Task
 from tmleformula.nuisance.tasks import model_outcome
 from tmleformula.sample.record import Sample
-from tmleformula.targeting.jackknife import jackknife_influence
+from tmleformula.targeting.jackknife import by_tiny_levels, jackknife_influence
 
 _ROUNDING = 1e-10  # A share of a sum of squares that counts as none.
 # A normal dose, given to whole clusters, leaves this share of them effective. With fewer, as when
@@ -114,7 +114,7 @@ def estimate(sample: Sample, fits: Fits, options: Options) -> Estimate:
     return Estimate.of(
         names,
         np.array([slope]),
-        influence,
+        by_tiny_levels(influence, sample, options.vcov),
         sample.units,
         df=df,
         satterthwaite=options.vcov == "hc3",
@@ -153,7 +153,7 @@ def comparators(sample: Sample, fits: Fits, options: Options) -> dict[str, Estim
         glms = [fit_glm(replace(task, design=design)) for task in tasks(sample, options)]
         linear = {glm.task.name: Fit(glm.predictions, (glm,)) for glm in glms}
         try:
-            return estimate(sample, linear, options)
+            return estimate(replace(sample, tiny_levels=None), linear, options)
         except TMLEError:
             return undefined(sample.labels.treatment.effect_names, sample)
 

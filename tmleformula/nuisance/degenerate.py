@@ -27,18 +27,20 @@ def redundant_columns(basis: Basis) -> tuple[int, ...]:
 
 def redundancies(tasks: Sequence[Task], bases: Sequence[Basis]) -> tuple[list[Column], list[str]]:
     """The columns that the two main models drop, and notes on what that leaves unidentified."""
-    dropped: dict[Column, None] = {}
+    dropped: dict[str, list[Column]] = {}
     notes = []
     for task, basis in zip(tasks, bases, strict=True):
-        if task.name in ("outcome", "treatment") and (redundant := redundant_columns(basis)):
-            columns = (task.design.columns[index] for index in redundant)
-            dropped.update({column: None for column in columns if not column.sources})
-            if basis.unidentified_rows:
-                notes.append(
-                    f"For {counted(basis.unidentified_rows, 'row')}, no similar row has an "
-                    "outcome in some arm, and the outcome model borrows from other categories."
-                )
-    return list(dropped), notes
+        if task.name not in ("outcome", "treatment"):
+            continue
+        own = dict.fromkeys(task.design.columns[index] for index in redundant_columns(basis))
+        # A model with a task for each arm has dropped a column only if all of them have.
+        dropped[task.name] = [c for c in dropped.get(task.name, own) if c in own and not c.sources]
+        if own and basis.unidentified_rows:
+            notes.append(
+                f"For {counted(basis.unidentified_rows, 'row')}, no similar row has an "
+                "outcome in some arm, and the outcome model borrows from other categories."
+            )
+    return list(dict.fromkeys(column for own in dropped.values() for column in own)), notes
 
 
 def check_not_saturated(task: Task, basis: Basis) -> None:

@@ -12,7 +12,7 @@ from tmleformula.arrays import Array
 from tmleformula.design_matrix import Column
 from tmleformula.nuisance import degenerate
 from tmleformula.nuisance.basis import Basis, find_basis
-from tmleformula.nuisance.families import Family
+from tmleformula.nuisance.families import Family, Gaussian
 from tmleformula.nuisance.folds import assign_folds
 from tmleformula.nuisance.glm import GLM, fit_glm
 from tmleformula.nuisance.learners import GLM_ONLY, Learner, Scaling, check_suits
@@ -181,10 +181,22 @@ def _cross_fit(
         by_repeat.append([])
         for contest, mixture in zip(contests, in_repeat, strict=True):
             family = contest.task.family if contest.learners == GLM_ONLY else None
-            by_repeat[-1].append(Fit(mixture.predictions, (), family, True, (), mixture.in_sample))
+            predictions = mixture.predictions
+            if family is None or isinstance(family, Gaussian):
+                predictions = _with_level_effects(contest.task, predictions, sample.tiny_levels)
+            by_repeat[-1].append(Fit(predictions, (), family, True, (), mixture.in_sample))
             by_nuisance.setdefault(contest.task.name, []).append(mixture)
     performances = [p for name, own in by_nuisance.items() for p in performances_of(name, own)]
     return by_repeat, performances, failures
+
+
+def _with_level_effects(task: Task, predictions: Array, levels: Array | None) -> Array:
+    """Add each tiny level's mean residual, so that its effect cancels as under fixed effects."""
+    if levels is None or task.is_inverted:
+        return predictions
+    residuals = task.response - task.fitted_means(predictions)[0]
+    sums, totals = np.bincount(levels, task.weights * residuals), np.bincount(levels, task.weights)
+    return np.asarray(predictions + (sums / np.where(totals > 0, totals, 1))[levels])
 
 
 def contest_for(task: Task, basis: Basis, sample: Sample, learning: Learning) -> Contest:

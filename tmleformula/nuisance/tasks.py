@@ -10,6 +10,7 @@ from tmleformula.errors import DataError
 from tmleformula.nuisance.families import Binomial, Family, FromStatsmodels, Gaussian, Multinomial
 from tmleformula.nuisance.task import Predicts, Task
 from tmleformula.sample.record import Sample
+from tmleformula.sample.small_levels import is_logistic_by_default
 
 
 def model_outcome(sample: Sample, family: Family | None) -> Task:
@@ -78,8 +79,7 @@ def model_missingness(sample: Sample) -> list[Task]:
 
 def _outcome_family(sample: Sample, family: Family | None) -> Family:
     if family is None:
-        has_tiny_dummies = sample.tiny_levels is not None and not sample.labels.terms_as_means
-        return Binomial() if sample.is_binary and not has_tiny_dummies else Gaussian()
+        return Binomial() if is_logistic_by_default(sample) else Gaussian()
     kind = type(family.family if isinstance(family, FromStatsmodels) else family).__name__
     low, high = sample.outcome.min(), sample.outcome.max()
     need, is_met = {

@@ -16,7 +16,7 @@ from tmleformula.report.caption import Caption
 from tmleformula.report.parts.instrument import weakness_notes
 from tmleformula.results.estimates import Estimates
 
-_IMPUTATIONS_PER_SHARE = 100  # One for each percent of the variance (White, Royston and Wood).
+_IMPUTATIONS_PER_SHARE = 100  # One for each percent (after White, Royston and Wood 2011).
 
 
 def pool(results: Iterable[Estimates]) -> Estimates:

@@ -8,10 +8,12 @@ made once, and resamples keep them.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
-from tmleformula.design_matrix import Column, Design
+from tmleformula.arrays import Array
+from tmleformula.design_matrix import Column, Design, Sparse
 from tmleformula.sample.factors import Factor, find_factors
 from tmleformula.sample.record import Sample
 from tmleformula.sample.without import design_without
@@ -29,20 +31,24 @@ def adapted_to_small_levels(
 ) -> Sample:
     if sample.missing_design is not None and not sample.missing_design.arms:
         sample = _with_levels_for_gaps(sample, sample.missing_design)
-    if not (tiny := find_tiny_factors(sample.outcome_design)):
+    tiny = find_tiny_factors(sample.outcome_design)
+    if not tiny or (sample.dose is not None and not is_cross_fitted):  # The latter is OLS.
         return sample
     sample = replace(sample, tiny_levels=tiny[0].codes)
-    # An instrument's two stages share their design, and so both keep the dummies.
-    is_logistic = sample.is_binary and has_default_family and sample.uptake is None
-    if sample.dose is not None or not (is_logistic or is_cross_fitted):
+    if not (is_cross_fitted or (has_default_family and is_logistic_by_default(sample))):
         return sample
     outcome, treatment = sample.outcome_design, sample.treatment_design
     for factor in tiny:
-        outcome = _with_means_for_levels(outcome, factor, sample)
+        outcome = _with_means_for_levels(outcome, factor, sample, sample.observed)
         if is_cross_fitted:  # A training fold would learn the opposite of a held-out row's arm.
-            treatment = _with_means_for_levels(treatment, factor, sample)
+            treatment = _with_means_for_levels(treatment, factor, sample, None)
     labels = replace(sample.labels, terms_as_means=tuple(factor.term for factor in tiny))
     return replace(sample, outcome_design=outcome, treatment_design=treatment, labels=labels)
+
+
+def is_logistic_by_default(sample: Sample) -> bool:
+    """With tiny levels, an instrument's two stages are both linear, as they share their design."""
+    return sample.is_binary and (sample.tiny_levels is None or sample.uptake is None)
 
 
 def find_tiny_factors(design: Design) -> list[Factor]:
@@ -52,42 +58,65 @@ def find_tiny_factors(design: Design) -> list[Factor]:
     return [f for f in find_factors(design) if np.median(f.level_sizes()) < _TINY_LEVEL]
 
 
-def _with_means_for_levels(design: Design, factor: Factor, sample: Sample) -> Design:
-    """In place of a level's dummy, its means of the arms and the covariates (Mundlak 1978).
+def _without_tiny_levels(design: Design, factor: Factor) -> Design:
+    """The larger levels keep their dummies, and the tiny ones become one reference level."""
+    term, is_large = f"larger levels of {factor.term}", factor.level_sizes() >= _TINY_LEVEL
+    large, first = np.unique(factor.codes[is_large]), design.columns[factor.columns[0]]
+    names = [first.omitted, *(design.columns[j].name for j in factor.columns)]
+    design = design_without(design, [factor.term])
+    if not len(large):
+        return design
+    dummies = Sparse(large.searchsorted(factor.codes) * is_large, 1.0 * is_large, len(large))
+    columns = [Column(names[code], term, sources=(factor.term,)) for code in large]
+    return design.with_shared(dummies, columns)
 
+
+def _with_means_for_levels(
+    design: Design, factor: Factor, sample: Sample, observed: Array | None
+) -> Design:
+    """In place of a tiny level's dummy, its means of the arms and the covariates (Mundlak 1978).
+
+    Over the rows that are fitted, those give a linear model the slopes that the dummies would.
     Levels that hold one arm are often a kind apart, and so get an intercept of their own.
     """
     if all(column.term != factor.term for column in design.columns):
         return design
-    design, labels = design_without(design, [factor.term]), sample.labels
-    is_alone, arms = factor.is_uniform(sample.arm), range(sample.n_arms)
-    made = [(f"only {labels.arm(arm)}", "", 1.0 * is_alone * (sample.arm == arm)) for arm in arms]
-    averaged = [(labels.arm(arm), "", 1.0 * (sample.arm == arm)) for arm in arms[1:]]
-    averaged += [(c.name, c.term, values + c.centre) for c, values in design.dense_covariates()]
-    if sample.observed is not None:
-        averaged.append(("observed", "", 1.0 * sample.observed))
-    for name, term, values in averaged:
-        means = np.bincount(factor.codes, values)[factor.codes] / factor.level_sizes()
-        if min(np.ptp(means), np.ptp(values - means)) > _ROUNDING * np.ptp(values):
-            made.append((f"mean of {name}", term, means))
+    design, codes, weights = _without_tiny_levels(design, factor), factor.codes, sample.weights
+    if observed is not None:  # A level without any outcome takes all its rows.
+        weights = weights * (observed | (np.bincount(codes, observed) == 0)[codes])
+    totals, is_tiny = np.bincount(codes, weights)[codes], factor.level_sizes() < _TINY_LEVEL
+
+    def means(values: Array) -> Array:
+        return np.asarray(np.bincount(codes, weights * values)[codes] / totals)
+
+    made = []
+    for arm in range(sample.n_arms if sample.dose is None else 0):
+        shares, name = means(sample.arm == arm), sample.labels.arm(arm)
+        made += [(f"only {name}", "", 1.0 * (shares == 1)), (f"share of {name}", "", shares)]
+    for column, values in design.dense_covariates():
+        own = means(values)
+        if min(np.ptp(own), np.ptp(values - own)) > _ROUNDING * np.ptp(values):
+            made.append((f"mean of {column.name}", column.term, own + column.centre))
+    if not made:
+        return design
+    matrix = np.array([values * is_tiny for *_, values in made])
     columns = [
-        Column(f"{name} in {factor.term}", name, values.mean(), sources=(factor.term, term))
-        for name, term, values in made
+        Column(f"{name} in {factor.term}", name, centre, sources=(factor.term, term))
+        for (name, term, _), centre in zip(made, matrix.mean(axis=1), strict=True)
     ]
-    centred = np.array([values - values.mean() for *_, values in made])
-    return design.with_shared(centred, columns)
+    return design.with_shared(matrix - matrix.mean(axis=1, keepdims=True), columns)
 
 
 def _with_levels_for_gaps(sample: Sample, design: Design) -> Sample:
     """Leave tiny levels out of the model of being observed, and spare many levels its penalty."""
     is_gap = sample.outcome == 0 if sample.observed is None else ~sample.observed
-    tiny = [factor.term for factor in find_tiny_factors(design)]
-    design = design_without(design, tiny) if tiny else design
+    tiny = find_tiny_factors(design)
+    design = reduce(_without_tiny_levels, tiny, design)
     many = [f.term for f in find_factors(design) if len(f.columns) >= _MANY_LEVELS]
-    terms = tuple(term for term in sample.labels.missing_terms if term not in tiny)
+    terms = tuple(dict.fromkeys(column.term for column in design.columns[1:]))
     return replace(
         sample,
         missing_design=design,
         unshrunk_terms=tuple(many) if np.count_nonzero(is_gap) >= _MANY_GAPS else (),
-        labels=replace(sample.labels, missing_terms=terms),
+        labels=replace(sample.labels, missing_terms=terms) if tiny else sample.labels,
     )

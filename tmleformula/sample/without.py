@@ -24,7 +24,12 @@ def without_terms(sample: Sample, terms: Collection[str]) -> Sample:
 
 
 def design_without(design: Design, terms: Collection[str]) -> Design:
-    is_kept = np.array([{c.term, *c.sources}.isdisjoint(terms) for c in design.columns])
+    is_kept = [{column.term, *column.sources}.isdisjoint(terms) for column in design.columns]
+    return with_columns(design, np.array(is_kept))
+
+
+def with_columns(design: Design, is_kept: Array) -> Design:
+    """A sparse part is kept or dropped whole."""
     n_shared = design.without_arms().width
     return Design(
         tuple(compress(design.columns, is_kept)),
@@ -35,7 +40,6 @@ def design_without(design: Design, terms: Collection[str]) -> Design:
 
 
 def _kept(parts: Sequence[Part], is_kept: Array) -> tuple[Part, ...]:
-    """A sparse part's columns all belong to one term."""
     kept: list[Part] = []
     for part in parts:
         own, is_kept = np.split(is_kept, [part.width if isinstance(part, Sparse) else len(part)])

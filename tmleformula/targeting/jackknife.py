@@ -12,12 +12,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeAlias
 
 import numpy as np
 
 from tmleformula.arrays import Array, map_blocks, sum_blocks, sum_by
 from tmleformula.errors import EstimationError
 from tmleformula.nuisance.leave_out import leave_clusters_out
+from tmleformula.sample.record import Sample
 from tmleformula.targeting.clever import Weighting
 from tmleformula.targeting.estimator import Estimator, average, row_terms
 
@@ -25,6 +27,9 @@ from tmleformula.targeting.estimator import Estimator, average, row_terms
 # of an arm's balancing weight. The heaviest few are really left out.
 _HEAVY_SHARE = 0.125
 _MAX_REFITS = 5
+
+# From each row's cluster, or None, to influence values.
+ByClusters: TypeAlias = Callable[[Array | None], Array]
 
 
 def jackknife(
@@ -63,13 +68,15 @@ def jackknife_influence(changes: Array, clusters: Array) -> Array:
     return np.asarray(centred * (len(clusters) * (1 - 1 / len(sizes))))
 
 
-def by_levels(leave_out: Callable[[Array], Array], levels: Array) -> Array:
-    """A jackknife of levels, as influence values for rows that count as independent.
+def by_tiny_levels(influence: ByClusters, sample: Sample, vcov: str) -> ByClusters:
+    """Without clusters, "hc3" leaves out any tiny levels whole.
 
     A level's total is shared out so that its rows' squares add up to its own.
     """
-    levels = np.unique(levels, return_inverse=True)[1]
-    return np.asarray((sum_by(leave_out(levels), levels) / np.sqrt(np.bincount(levels)))[:, levels])
+    if vcov != "hc3" or sample.tiny_levels is None or sample.units.is_clustered:
+        return influence
+    levels = np.unique(sample.tiny_levels, return_inverse=True)[1]
+    return lambda _: (sum_by(influence(levels), levels) / np.sqrt(np.bincount(levels)))[:, levels]
 
 
 def _one_step(estimator: Estimator, means: Array, clusters: Array) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from tmleformula.inference.estimate import Estimate
 from tmleformula.sample.cells import cluster_df
 from tmleformula.targeting.clever import Weighting
 from tmleformula.targeting.estimator import Estimator, Slopes, average
-from tmleformula.targeting.jackknife import by_levels, jackknife
+from tmleformula.targeting.jackknife import by_tiny_levels, jackknife
 from tmleformula.targeting.sandwich import sandwich
 
 
@@ -26,14 +25,13 @@ def arm_means(
     def influence(clusters: Array | None) -> Array:
         if vcov == "hc3" and clusters is not None:
             return jackknife(estimator, means, clusters, method)
-        if vcov == "hc3" and sample.tiny_levels is not None and "treatment" in weighting.fits:
-            return by_levels(partial(jackknife, estimator, means, refit=method), sample.tiny_levels)
         return sandwich(estimator, means, vcov)
 
+    whole = by_tiny_levels(influence, sample, vcov) if "treatment" in weighting.fits else influence
     exposure = sample.labels.exposure
     names = [f"{exposure.name}[{level}]" for level in exposure.levels]
     df = cluster_df(sample)
-    return Estimate.of(names, means, influence, sample.units, df=df, satterthwaite=vcov == "hc3")
+    return Estimate.of(names, means, whole, sample.units, df=df, satterthwaite=vcov == "hc3")
 
 
 def g_computation(weighting: Weighting) -> Estimator:

@@ -12,9 +12,11 @@ from tmleformula.designs.contract import Options
 from tmleformula.designs.did.two_by_two import TWO_BY_TWO
 from tmleformula.designs.run import Run, fit_sharing, targeted
 from tmleformula.errors import TMLEError
+from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.fit import Nuisances, fit_nuisances
 from tmleformula.sample.cells import arm_clusters
 from tmleformula.sample.record import Sample
+from tmleformula.sample.without import with_columns
 
 # With fewer in an arm, a propensity model adds more noise than it removes bias, or separates.
 MIN_PER_COEFFICIENT = 5
@@ -22,6 +24,8 @@ MIN_PER_COEFFICIENT = 5
 
 def run_cell(sample: Sample, options: Options, twin: Run | None, fitted: Nuisances | None) -> Run:
     """Estimate a cell. It may share the propensity of `twin`, or have been `fitted` before."""
+    if sample.n_arms > 2:
+        sample = replace(sample, treatment_design=_without_the_period(sample))
     by_way = [arm_clusters(sample, codes) for codes in sample.units.clusters]
     clusters = np.min([sample.arm_totals(), *by_way], axis=0)
     needed = MIN_PER_COEFFICIENT * sample.treatment_design.width
@@ -37,6 +41,21 @@ def run_cell(sample: Sample, options: Options, twin: Run | None, fitted: Nuisanc
         if clusters.min() >= needed or sample.treatment_design.width == 1:
             raise
         return _fitted(_without_propensity_model(sample), options, clusters, twin, fitted)
+
+
+def _without_the_period(sample: Sample) -> Design:
+    """The treatment's design, less the columns that tell the period, as a price index does.
+
+    They would separate the arms of cross-sections, and the differences remove them anyway.
+    """
+    design = sample.treatment_design
+    if design.width == 1:
+        return design
+    period = Design(design.columns[:1], (1.0 * (sample.arm % 2)[None],))
+    both = Design(period.columns + design.columns, period.parts + design.parts)
+    aliased = {both.columns[j] for j in find_basis(both, sample.weights).aliased}
+    aliased &= {column for column, _ in design.dense_covariates()}
+    return with_columns(design, np.array([column not in aliased for column in design.columns]))
 
 
 def _without_propensity_model(sample: Sample) -> Sample:

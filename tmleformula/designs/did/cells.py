@@ -80,7 +80,13 @@ class CellRun:
         return self._whole(self.run.estimates, "TMLE")
 
     def comparators(self) -> dict[str, tuple[Estimate, ...]]:
-        return {name: self._whole(own, name) for name, own in self.run.comparators().items()}
+        found, sample = self.run.comparators(), self.run.sample
+        if self.levels is not None and self.levels.slopes is not None:
+            # The slopes are part of the outcome model, so an estimator without one gets them back.
+            raw = replace(sample, outcome=sample.outcome + self.levels.explained)
+            plain = replace(self.run, sample=raw).comparators()
+            found |= {name: plain[name] for name in plain if "outcome" not in MODELS_USED[name]}
+        return {name: self._whole(own, name) for name, own in found.items()}
 
     def _whole(self, estimates: tuple[Estimate, ...], estimator: str) -> tuple[Estimate, ...]:
         if self.levels is None:
@@ -132,9 +138,8 @@ def run_cells(
             yield Omitted(plan, reason)
             continue
         try:
-            levels = find_unit_levels(sample, panel) if panel.within_units else None
-            if levels is not None:
-                sample = replace(sample, outcome=sample.outcome - levels.values)
+            if (levels := find_unit_levels(sample, panel)) is not None:
+                sample = replace(sample, outcome=levels.net - levels.values)
             twin = run_cell(sample, options, twin, fitted[number] if fitted else None)
         except TMLEError as error:
             raise type(error)(f"This arose for {plan.described(panel)}. {error}") from None
@@ -181,7 +186,7 @@ def _cell(panel: Panel, plan: Plan, found: CellRun, options: Options) -> Cell:
         nuisances=nuisances if is_cross_fitted else replace(nuisances, repeats=()),
         fluctuation=run.options.fluctuation if sample.treatment_design.width > 1 else None,
         uncovered=_uncovered(run, is_treated),
-        lacks_propensity=sample.treatment_design.width < panel.rows.treatment_design.width,
+        lacks_propensity=sample.treatment_design.width == 1 < panel.rows.treatment_design.width,
         lacks_folds=asked.folds is not None and has_covariates and not is_cross_fitted,
     )
 

@@ -1,9 +1,10 @@
-"""The level of each unit in repeated cross-sections, such as a state's among its people.
+"""What comes off the outcome of repeated cross-sections: each unit's level, and common slopes.
 
-It comes off the outcome, so that a unit whose share of the rows grows does not move the effect.
-As a term of the models it would give away the cohort. The level is the unit's mean of Y - b'X in
-the base period. A plain mean would take away the covariates' part between units, flatten the
-outcome models' slopes, and so leave some of any change in the covariates in the effect.
+- The level, such as a state's among its people, comes off so that a unit whose share of the rows
+  grows does not move the effect. As a term of the models it would give away the cohort. It is the
+  unit's mean of Y - b'X in the base period. Without units, the two groups stand in, and cancel.
+- b'X comes off so that an arm's own model fits only how its slopes differ from b. Where the arm
+  cannot tell, as one treated state cannot for a state's covariate, b is what adjusts.
 """
 
 from __future__ import annotations
@@ -36,6 +37,7 @@ class UnitLevels:
 
     units: Array
     shares: Array  # Of the row in its unit's level: 0 outside the base period.
+    explained: Array  # b'X
     net: Array  # Y - b'X
     slopes: GLM | None  # The regression that gives b, if there are covariates.
 
@@ -49,19 +51,22 @@ class UnitLevels:
         """With each row's influence through the levels, on an estimator that uses `models`.
 
         A level moves the effect by minus the net weight of its unit's rows. A row moves its own
-        level, which cancels in any cluster that holds the whole unit, and all levels through b.
+        level, which cancels in any cluster that holds the whole unit, and the effect through b.
         """
-        net_weights = np.bincount(self.units, _outcome_weights(run, models))
-        by_net = -net_weights[self.units] * self.shares  # The effect's derivative in Y - b'X.
+        weights = _outcome_weights(run, models)
+        by_level = -np.bincount(self.units, weights)[self.units] * self.shares
+        by_explained = -by_level - weights * ("outcome" in models)
 
         def influence(clusters: Array | None) -> Array:
-            total = by_net * (self.net - self.values)
+            total = by_level * (self.net - self.values)
             if (glm := self.slopes) is not None:
                 residual = glm.scores(_ALL)[0]
                 if run.options.vcov == "hc3" and clusters is not None:
                     left_out = leave_clusters_out(glm, clusters)
                     residual = left_out.residual * (1 - 1 / (clusters.max() + 1))
-                gradient = glm.gradient(_ALL, np.array([[-by_net], [by_net]])).sum(axis=0)
+                gradient = glm.gradient(_ALL, np.array([[by_explained], [-by_explained]])).sum(
+                    axis=0
+                )
                 total += glm.influence(_ALL, residual, glm.solve(gradient))
             return np.asarray(len(total) * (total - total.mean()))
 
@@ -71,15 +76,25 @@ class UnitLevels:
         )
 
 
-def find_unit_levels(cell: Sample, panel: Panel) -> UnitLevels:
-    assert panel.unit is not None
-    units = np.unique(panel.unit.codes[panel.rows_of(cell.units, 0)], return_inverse=True)[1]
+def find_unit_levels(cell: Sample, panel: Panel) -> UnitLevels | None:
+    """None for a panel, and for pooled cross-sections whose arms can each fit their own slopes."""
+    if panel.grid is not None or not (panel.within_units or _an_arm_lacks_a_slope(cell)):
+        return None
+    units = cell.arm.astype(np.intp) // 2
+    if panel.within_units and panel.unit is not None:
+        units = np.unique(panel.unit.codes[panel.rows_of(cell.units, 0)], return_inverse=True)[1]
     in_base = cell.weights * (cell.arm % 2 == 0)
     shares = in_base / np.bincount(units, in_base)[units]
     if cell.outcome_design.width == 1:
-        return UnitLevels(units, shares, cell.outcome, None)
+        return UnitLevels(units, shares, np.zeros(cell.n_rows), cell.outcome, None)
     glm = _fit_slopes(cell, units)
-    return UnitLevels(units, shares, cell.outcome - glm.predictions[0] + glm.predictions[1], glm)
+    explained = glm.predictions[0] - glm.predictions[1]
+    return UnitLevels(units, shares, explained, cell.outcome - explained, glm)
+
+
+def _an_arm_lacks_a_slope(cell: Sample) -> bool:
+    by_arm = (cell.weights * (cell.arm == arm) for arm in range(cell.n_arms - 1))
+    return len({find_basis(cell.outcome_design, weights).aliased for weights in by_arm}) > 1
 
 
 def _fit_slopes(cell: Sample, units: Array) -> GLM:

@@ -26,7 +26,7 @@ from tmleformula.nuisance.leave_out import leave_clusters_out
 from tmleformula.sample.cells import cluster_df
 from tmleformula.sample.record import Sample
 from tmleformula.targeting.estimator import Estimator, RowTerms, inverse, row_terms
-from tmleformula.targeting.jackknife import jackknife_influence, refit_heavy
+from tmleformula.targeting.jackknife import by_tiny_levels, jackknife_influence, refit_heavy
 from tmleformula.targeting.sandwich import OWN_TERM_REMOVED, one_less
 
 _ALL = slice(None)
@@ -97,7 +97,7 @@ def project(terms: Terms, sample: Sample, fits: Fits, options: Options) -> Estim
     return Estimate.of(
         terms.names(options.estimand.names(sample.labels)),
         readout @ coefficients.ravel(),
-        influence,
+        by_tiny_levels(influence, sample, options.vcov),
         sample.units,
         df=cluster_df(sample),
         satterthwaite=options.vcov == "hc3",

@@ -23,7 +23,7 @@ from tmleformula.inference.estimate import Estimate
 from tmleformula.nuisance.fit import Fit, Fits
 from tmleformula.nuisance.glm import fit_glm
 from tmleformula.sample.record import Sample
-from tmleformula.targeting.jackknife import jackknife_influence
+from tmleformula.targeting.jackknife import by_tiny_levels, jackknife_influence
 
 
 def project(terms: Terms, sample: Sample, fits: Fits, options: Options) -> Estimate:
@@ -68,7 +68,7 @@ def project(terms: Terms, sample: Sample, fits: Fits, options: Options) -> Estim
     return Estimate.of(
         terms.names(list(sample.labels.treatment.effect_names)),
         terms.readout @ coefficients,
-        influence,
+        by_tiny_levels(influence, sample, options.vcov),
         sample.units,
         df=cluster_df(sample, weights * dose**2),
         satterthwaite=options.vcov == "hc3",

@@ -163,9 +163,9 @@ def _terms(run: Run, columns: Array, readout: Array, suffixes: Sequence[str], wh
         own_weights = run.weighting().own_weights(slice(None))
         needed = {sample.labels.arm(arm): own for arm, own in enumerate(own_weights)}
     for where, own in needed.items():
-        for clusters in sample.units.clusters or (None,):
+        for clusters in sample.units.clusters or (sample.tiny_levels,):
             if lacks_support(columns, own, clusters):
-                unit = "row" if clusters is None else "cluster"
+                unit = "row" if clusters is None else "cluster or level"
                 raise DataError(
                     f"For some values of {what}{sample.labels.within}, at most one {unit} has an "
                     f"outcome where {where}, so the effect there has no standard error. Merge "

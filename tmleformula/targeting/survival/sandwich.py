@@ -7,7 +7,6 @@ hazard's leverages are those of its working regression, which holds the shape in
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from tmleformula.nuisance.hazard.pooled import HazardModel
 from tmleformula.nuisance.leave_out import leave_clusters_out
 from tmleformula.sample.cells import cluster_df
 from tmleformula.targeting.estimator import inverse
-from tmleformula.targeting.jackknife import by_levels, jackknife_influence
+from tmleformula.targeting.jackknife import by_tiny_levels, jackknife_influence
 from tmleformula.targeting.sandwich import OWN_TERM_REMOVED, one_less
 from tmleformula.targeting.survival.terms import CurveTerms
 
@@ -32,16 +31,16 @@ def curve_estimate(terms: CurveTerms, vcov: str) -> Estimate:
     def influence(clusters: Array | None) -> Array:
         if vcov == "hc3" and clusters is not None:
             return _jackknife(terms, clusters)
-        if vcov == "hc3" and sample.tiny_levels is not None and _propensity_glms(terms):
-            return by_levels(partial(_jackknife, terms), sample.tiny_levels)
         total = terms.plug_in.values + terms.score.values
         if vcov != "eif":
             total = _sandwich(terms, corrects=vcov == "hc3" and not _is_kaplan_meier(terms))
         return np.asarray(total * (sample.n_rows / terms.weighted.weighting.members.sum()))
 
+    has_propensity = "treatment" in terms.weighted.weighting.fits
+    whole = by_tiny_levels(influence, sample, vcov) if has_propensity else influence
     names, df = [str(j) for j in range(len(terms.estimates))], cluster_df(sample)
     return Estimate.of(
-        names, terms.estimates, influence, sample.units, df=df, satterthwaite=vcov == "hc3"
+        names, terms.estimates, whole, sample.units, df=df, satterthwaite=vcov == "hc3"
     )
 
 
