@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from tests.data import coin, expit
 from tmleformula import datasets, pool, tmle
@@ -221,6 +222,19 @@ def followed_pairs(rng, pairs=300):
 FOLLOWED_PAIRS = normal_mean(lambda u: np.exp(-np.exp(u / 2)) - np.exp(-np.exp(u / 2 - 1.2)))
 
 
+def curved_survival(rng, n=1000):
+    """The first covariate's size drives the treatment, the event and censoring."""
+    x = rng.normal(size=(3, n))
+    size = np.abs(x[0]) - 0.8
+    a = coin(rng, 1.2 * size + 0.4 * x[1])
+    event, lost = rng.exponential(np.exp([0.7 * a - size, 1 - 0.5 * size]))
+    return table(x, a=a, time=np.minimum(event, lost), died=event < lost)
+
+
+_SIZES = np.abs(ndtri((np.arange(100_000) + 0.5) / 100_000)) - 0.8  # The kink defeats quadrature.
+CURVED_SURVIVAL = np.mean(np.exp(-np.exp(_SIZES)) - np.exp(-np.exp(_SIZES - 0.7)))
+
+
 def centres(rng):
     """Ten centres of 500, with very different risks, that each hold both arms."""
     site, a = np.repeat(np.arange(10), 500), rng.integers(2, size=5000)
@@ -356,6 +370,9 @@ LEARNER_STUDIES = {
     "depression": Study(depression, -3.375, DEPRESSION, SUPER),
     "steps": Study(steps, 1, options=SUPER),
     "sparse": Study(sparse, 1, options=SUPER),
+    "survival": Study(
+        curved_survival, CURVED_SURVIVAL, "Surv(time, died) ~ a | .", SUPER | {"times": 1}
+    ),
     "dose": Study(curved_dose(), 1, options=SUPER),
     "dose_with_instrument": Study(curved_dose(0.5), 1, LATE, SUPER),
     "dose_with_weak_instrument": Study(curved_dose(0.07), 1, LATE, SUPER),
