@@ -7,7 +7,7 @@ from pytest import approx
 
 from tests.data import assert_same, coin
 from tests.studies import designs
-from tmleformula import tmle
+from tmleformula import TMLEError, tmle
 
 pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 
@@ -177,3 +177,37 @@ def test_larger_levels_keep_their_dummies():
     written = f"a + x + C(g.clip(upper=3)) + I(g > 3):({means})"
     expected = tmle("y ~ a | x + C(g)", data, cluster="g", outcome_model=written)
     assert_same(tmle("y ~ a | x + C(g)", data, cluster="g"), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"folds": 2}, {"folds": 2, "treatment_model": "C(h)"}])
+def test_two_tiny_factors_in_either_order(options):
+    data = triples(600)
+    data = data.assign(h=rng().permutation(600) // 6, event=(data.seen > 0).where(data.is_seen))
+    first, second = (
+        tmle(f"event ~ a | x + {terms}", data, missing="model", **options).params.item()
+        for terms in ("C(g) + C(h)", "C(h) + C(g)")
+    )
+    assert first == approx(second, abs=0.02 if options else 1e-6)
+
+
+def test_a_cross_fitted_benchmark_without_the_levels_does_not_cancel_them():
+    data = triples(3000)
+    whole, short = (tmle(f"response ~ dose | {t}", data, folds=5) for t in ("x + C(g)", "x"))
+    change = whole.sensitivity("g").benchmarks.change.item()
+    assert change == approx(short.params.item() - whole.params.item(), rel=0.02)
+
+
+def test_cross_fitting_needs_rows_with_a_counterpart():
+    """One pair has both outcomes, and no other fold can speak for its rows."""
+    data = designs.matched_pairs(rng()).eval("y = y + x")
+    data["y"] = data.y.where((data.g == 0) | (data.g % 2 == data.a))
+    with pytest.raises(TMLEError, match="is like enough others"):
+        tmle("y ~ a | C(g)", data, folds=3, missing="model")
+
+
+def test_a_curve_needs_rows_at_risk_in_its_population():
+    """Only levels of one arm are followed beyond time 4, and overlap leaves those out."""
+    data = designs.followed_pairs(rng(), 40).assign(time=lambda d: 2 + d.index % 3, died=True)
+    data.loc[:3, ["a", "time"]] = [[1, 5], [1, 7], [0, 5], [0, 7]]
+    with pytest.raises(TMLEError, match="rests on no row"):
+        tmle(FOLLOWED, data, times=6, folds=2, population="overlap")

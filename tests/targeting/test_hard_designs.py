@@ -224,7 +224,8 @@ def short_panel(units, length, seed=0):
 def test_folds_do_not_tie_a_row_to_its_levels_training_rows(length, seed):
     result = tmle("event ~ coin | x + C(i)", short_panel(3000, length, seed), folds=5)
     assert_near(result, 0, 0.012)
-    assert any("too few rows in each level of C(i)" in note for note in result.notes)
+    said = "C(i) have too few rows to learn" if length < 8 else "too few rows in each level of C(i)"
+    assert any(said in note for note in result.notes)
 
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "i"}])

@@ -10,7 +10,7 @@ import numpy as np
 
 from tmleformula.arrays import blocks
 from tmleformula.designs.contract import Options, StudyDesign
-from tmleformula.errors import DataError, TMLEError, counted
+from tmleformula.errors import DataError, EstimationError, TMLEError, counted
 from tmleformula.inference.estimate import Estimate, Rule, stack
 from tmleformula.nuisance.fit import Fits, Nuisances, fit_nuisances, split_into_folds
 from tmleformula.nuisance.tasks import model_treatment
@@ -95,6 +95,12 @@ def targeted(fitted: Run, options: Options) -> Run:
     if sample.dose is None:
         weighting = options.weighting(sample, fitted.nuisances.averaged())
         overlap = weighting.overlap
+        if (is_empty := ~(overlap.effective_sizes > 0)).any():
+            raise EstimationError(
+                f"No row of the arm {sample.labels.arm(int(is_empty.argmax()))}"
+                f"{sample.labels.within} is like enough others to check its prediction by. Use "
+                "fewer terms or levels."
+            )
         is_one_difference = options.estimand.is_difference and sample.n_arms == 2
         default = choose_fluctuation(overlap, is_one_difference=is_one_difference)
         options = replace(options, fluctuation=options.fluctuation or default)

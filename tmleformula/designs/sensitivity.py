@@ -165,7 +165,7 @@ def _quantities(sample: Sample, fits: Fits, options: Options) -> Estimate:
     weighting = options.weighting(sample, fits)
     targeted = own_arm(targeting(sample, fits, options)(weighting).predictions, sample.arm)
     # A missing outcome counts as a residual of 0, so r_Y is a share among the observed.
-    sigma2 = mean(weighting.residual_weights * (sample.outcome - targeted) ** 2)
+    sigma2 = mean(sample.observed_weights * (sample.outcome - targeted) ** 2)
     # For H = +-h in the two arms' own rows, over the mean of M: 2 M (h_1 + h_0) - H^2, and H^2.
     clever, size = weighting.clever, mean(weighting.members)
     squares = weighting.balancing_weights(slice(None)) * clever
@@ -212,5 +212,6 @@ def _without(run: Run, terms: Collection[str]) -> Array:
                     "bounds() the strengths that you find plausible."
                 )
     short = without_terms(run.sample, terms)
-    repeats = fit_nuisances(run.design.tasks(short, options), run.sample, options.learning).repeats
+    same_folds = replace(run.sample, tiny_levels=short.tiny_levels)
+    repeats = fit_nuisances(run.design.tasks(short, options), same_folds, options.learning).repeats
     return np.array([_quantities(short, fits, options).value for fits in repeats])

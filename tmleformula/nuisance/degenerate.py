@@ -64,7 +64,8 @@ def check(
 
 def _check_identified(task: Task, basis: Basis, labels: Labels) -> None:
     if basis.unidentified_rows == task.design.n_rows:
-        names = (task.design.columns[index].name for index in basis.aliased)
+        aliased = (task.design.columns[index] for index in basis.aliased)
+        names = (column.name for column in aliased if not column.sources)
         raise DataError(
             f"The other terms of the {task.name} model determine {listed(names)}, so the effect "
             f"of {labels.exposure.name} cannot be told from theirs. Remove the terms that do."

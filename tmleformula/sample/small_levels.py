@@ -60,10 +60,13 @@ def find_tiny_factors(design: Design) -> list[Factor]:
 
 def _without_tiny_levels(design: Design, factor: Factor) -> Design:
     """The larger levels keep their dummies, and the tiny ones become one reference level."""
+    own = (f for f in find_factors(design) if np.array_equal(f.codes, factor.codes))
+    if (found := next(own, None)) is None:
+        return design
     term, is_large = f"larger levels of {factor.term}", factor.level_sizes() >= _TINY_LEVEL
-    large, first = np.unique(factor.codes[is_large]), design.columns[factor.columns[0]]
-    names = [first.omitted, *(design.columns[j].name for j in factor.columns)]
-    design = design_without(design, [factor.term])
+    large, dropped = np.unique(factor.codes[is_large]), [design.columns[j] for j in found.columns]
+    names = [dropped[0].omitted or f"{factor.term}[other]", *(column.name for column in dropped)]
+    design = design_without(design, [found.term])
     if not len(large):
         return design
     dummies = Sparse(large.searchsorted(factor.codes) * is_large, 1.0 * is_large, len(large))
@@ -79,9 +82,9 @@ def _with_means_for_levels(
     Over the rows that are fitted, those give a linear model the slopes that the dummies would.
     Levels that hold one arm are often a kind apart, and so get an intercept of their own.
     """
-    if all(column.term != factor.term for column in design.columns):
+    if (narrower := _without_tiny_levels(design, factor)) is design:
         return design
-    design, codes, weights = _without_tiny_levels(design, factor), factor.codes, sample.weights
+    design, codes, weights = narrower, factor.codes, sample.weights
     if observed is not None:  # A level without any outcome takes all its rows.
         weights = weights * (observed | (np.bincount(codes, observed) == 0)[codes])
     totals, is_tiny = np.bincount(codes, weights)[codes], factor.level_sizes() < _TINY_LEVEL
@@ -95,7 +98,8 @@ def _with_means_for_levels(
         made += [(f"only {name}", "", 1.0 * (shares == 1)), (f"share of {name}", "", shares)]
     for column, values in design.dense_covariates():
         own = means(values)
-        if min(np.ptp(own), np.ptp(values - own)) > _ROUNDING * np.ptp(values):
+        varies = min(np.ptp(own), np.ptp(values - own)) > _ROUNDING * np.ptp(values)
+        if varies and not column.sources:
             made.append((f"mean of {column.name}", column.term, own + column.centre))
     if not made:
         return design

@@ -14,9 +14,10 @@ from tmleformula.sample.record import Sample
 
 
 def without_terms(sample: Sample, terms: Collection[str]) -> Sample:
-    missing = sample.missing_design
+    missing, loses_levels = sample.missing_design, {*sample.labels.terms_as_means[:1]} & {*terms}
     return replace(
         sample,
+        tiny_levels=None if loses_levels else sample.tiny_levels,
         outcome_design=design_without(sample.outcome_design, terms),
         treatment_design=design_without(sample.treatment_design, terms),
         missing_design=None if missing is None else design_without(missing, terms),

@@ -64,10 +64,8 @@ class UnitLevels:
                 if run.options.vcov == "hc3" and clusters is not None:
                     left_out = leave_clusters_out(glm, clusters)
                     residual = left_out.residual * (1 - 1 / (clusters.max() + 1))
-                gradient = glm.gradient(_ALL, np.array([[by_explained], [-by_explained]])).sum(
-                    axis=0
-                )
-                total += glm.influence(_ALL, residual, glm.solve(gradient))
+                by_arm = glm.gradient(_ALL, np.array([[by_explained], [-by_explained]]))
+                total += glm.influence(_ALL, residual, glm.solve(by_arm.sum(axis=0)))
             return np.asarray(len(total) * (total - total.mean()))
 
         added = list(map(influence, run.sample.units.partitions))

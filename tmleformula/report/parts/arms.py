@@ -141,7 +141,8 @@ def _model_notes(analysis: Analysis) -> Iterator[str]:
         )
     if analysis.options.learning.folds is not None:
         small = [f.term for f in sample.factors if np.median(f.level_sizes()) < _FEW_ROWS_PER_LEVEL]
-        if small:
+        as_means = analysis.runs[0].sample.labels.terms_as_means
+        if small := [term for term in small if term not in as_means]:
             yield (
                 f"A training fold has too few rows in each level of {listed(small)} to learn its "
                 "propensity, so the estimate is right only if the outcome model holds that "

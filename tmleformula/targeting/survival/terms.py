@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tmleformula.arrays import Array
+from tmleformula.errors import EstimationError
 from tmleformula.nuisance.hazard.pooled import Gradient, HazardModel
 from tmleformula.targeting.survival.censoring import Block, WeightedArm, running_product
 from tmleformula.targeting.survival.curve import Curve, going_on, running_scores, score_slopes
@@ -88,7 +89,13 @@ def sandwich_terms(
     estimates, score = _average(plug_in, weighted), Sums.zeros(len(combinations), weighted)
     if targeted is not None:
         scores, scores_by_step = targeted
-        score = scores.combined(-np.linalg.solve(scores_by_step, by_step[curve.targets]).T)
+        try:
+            score = scores.combined(-np.linalg.solve(scores_by_step, by_step[curve.targets]).T)
+        except np.linalg.LinAlgError:
+            raise EstimationError(
+                "Part of the curve rests on no row that counts in this population, so it has no "
+                "standard error. Try earlier times=, or fewer terms."
+            ) from None
     return CurveTerms(weighted, curve.model, estimates, plug_in, score)
 
 
