@@ -261,11 +261,16 @@ def scale():
     pair = seconds(partial(ours, by_site, cluster=site), partial(ours, by_site))
     yield ratio("The same, 50 unequal clusters that assign the treatment", pair, 5)
 
-    imports = (
-        partial(subprocess.run, [sys.executable, "-c", f"import {name}"], check=True)
-        for name in ("tmleformula", "formulaic")
-    )
-    yield ratio("Time to import, to formulaic's", seconds(*imports, rounds=8), 1.25)
+
+def imports():
+    """Both packages are compiled first, as pip leaves them."""
+    with tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        calls = (
+            partial(subprocess.run, [sys.executable, "-c", f"import {name}"], check=True, env=env)
+            for name in ("tmleformula", "formulaic")
+        )
+        yield ratio("Time to import, to formulaic's", seconds(*calls, rounds=8), 1.25)
 
 
 def threads():
@@ -310,7 +315,7 @@ def refusals():
 def main():
     parts = {
         part.__name__: part
-        for part in (peers, fixed_effects, released, threads, scale, learners, refusals)
+        for part in (peers, fixed_effects, released, threads, scale, imports, learners, refusals)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")

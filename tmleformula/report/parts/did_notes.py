@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
 from tmleformula.arrays import Array
 from tmleformula.designs.did.analysis import DidAnalysis
@@ -14,6 +13,7 @@ from tmleformula.designs.did.averages import Averages
 from tmleformula.designs.did.cell_models import MIN_PER_COEFFICIENT
 from tmleformula.designs.did.cells import NO_CONTROLS, NOT_SEEN, TOO_FEW, Cell
 from tmleformula.errors import counted, listed
+from tmleformula.inference.intervals import critical_value
 from tmleformula.inference.units import Grouping, Units
 from tmleformula.report.notes import dominance_notes
 from tmleformula.sample.columns import level_name
@@ -159,7 +159,7 @@ def few_units_notes(analysis: DidAnalysis) -> Iterator[str]:
         few = f"few controls, or on a few {unit}s that carry most of the weight"
     yield (
         f"The overall effect rests on {few}, which tell little of their own noise. That is why the "
-        f"interval is wide: at df = {df:.2g}, its 95% limits lie {special.stdtrit(df, 0.975):.1f} "
+        f"interval is wide: at df = {df:.2g}, its 95% limits lie {critical_value(0.05, df):.1f} "
         "standard errors from the estimate, and not 2."
     )
 
