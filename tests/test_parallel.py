@@ -271,6 +271,15 @@ def test_a_long_plain_call_shows_progress_and_never_two_bars(monkeypatch):
     assert shown.endswith(" \r")  # The last one is wiped.
 
 
+def test_survival_curves_show_progress(monkeypatch):
+    timed = DATA.assign(time=np.exp(DATA.y / DATA.y.std()))
+    result = tmle("Surv(time, b) ~ a | x", timed)
+    monkeypatch.setattr(parallel.progress, "_SECONDS_BEFORE_BAR", 0)
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    result.curves()
+    assert "Estimating" in sys.stderr.getvalue()
+
+
 INTERRUPTED = """
 import os, signal, sys, time
 from pathlib import Path

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
@@ -71,10 +71,13 @@ class _Call:
         fewest = _PIECES_TO_START if self._pool is None else 2
         is_serial = len(pieces) < fewest or self.n_threads == 1 or self._pace.is_resting
         for output in map(work, pieces) if is_serial else self._map_in_pool(work, pieces):
-            # How many passes over the rows a fit will take is not known, so there is no total.
-            self._pieces_done += 1
-            self.progress.show("Estimating", self._pieces_done, None, " blocks")
+            self.count_piece()
             yield output
+
+    def count_piece(self) -> None:
+        # How many passes over the rows a fit will take is not known, so there is no total.
+        self._pieces_done += 1
+        self.progress.show("Estimating", self._pieces_done, None, " blocks")
 
     def _map_in_pool(
         self, work: Callable[[Piece], Output], pieces: Sequence[Piece]
@@ -143,6 +146,15 @@ def computing_as_job() -> Iterator[None]:
     """As `computing`, on one thread and without a bar."""
     with _setting(_IS_IN_JOB, True), _setting(_CALL, None), _setting(MAPPER, map), computing():
         yield
+
+
+def with_progress(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Count the pieces of a plain loop on the call's bar."""
+    call = _CALL.get()
+    for piece in pieces:
+        yield piece
+        if call is not None:
+            call.count_piece()
 
 
 def current_progress() -> Progress | None:

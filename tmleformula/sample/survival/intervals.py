@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tmleformula.arrays import Array, blocks
+from tmleformula.parallel import with_progress
 from tmleformula.sample.record import Sample
 
 _FEW_TIMES = 100  # Up to this many different event times are each a cut.
@@ -89,7 +90,7 @@ class Spells:
         """The chosen rows, in blocks that hold some values for each interval."""
         rows = np.flatnonzero(is_chosen)
         size = max(_BLOCK_VALUES // (self.n_intervals * values_each), _FEWEST_ROWS, fewest)
-        return (rows[block] for block in blocks(len(rows), size))
+        return with_progress(rows[block] for block in blocks(len(rows), size))
 
 
 def follow_up(sample: Sample, grid: Grid) -> tuple[Spells, Spells]:
