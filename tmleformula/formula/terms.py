@@ -54,7 +54,9 @@ _OPERATORS = _Operators(feature_flags=DefaultFormulaParser.FeatureFlags.ALL)
 (_INTERACTION,) = (operator for operator in _OPERATORS.operators if operator.symbol == ":")
 _HIDDEN = "()[]{}"
 _STAND_INS = "\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4\ufdd5"  # Unicode keeps these out of all text.
-_BRACKETS = re.compile(rf"`[^`]*`|{STRING}|([(\[{{])|([)\]}}])")
+_HIDING, _REVEALING = str.maketrans(_HIDDEN, _STAND_INS), str.maketrans(_STAND_INS, _HIDDEN)
+_QUOTED = re.compile(rf"`[^`]*`|{STRING}")
+_BRACKETS = re.compile(rf"{_QUOTED.pattern}|([(\[{{])|([)\]}}])")
 
 
 def syntax_tree(text: object, expected: str) -> Node:
@@ -76,7 +78,7 @@ def _syntax_tree(text: str, expected: str) -> Node:
     try:
         tokens = list(tokenize(_with_brackets_hidden(unicodedata.normalize("NFC", text))))
         for token in tokens:
-            token.token = token.token.translate(str.maketrans(_STAND_INS, _HIDDEN))
+            token.token = token.token.translate(_REVEALING)
             if token.kind is Token.Kind.VALUE and token.token == ".":
                 token.kind = Token.Kind.OPERATOR
         tree = tokens_to_ast(tokens, _OPERATORS)
@@ -92,8 +94,7 @@ def _syntax_tree(text: str, expected: str) -> Node:
 
 def _with_brackets_hidden(text: str) -> str:
     """formulaic would try to match the brackets in a label such as "(0, 10]"."""
-    hiding = str.maketrans(_HIDDEN, _STAND_INS)
-    return re.sub(rf"`[^`]*`|{STRING}", lambda quoted: quoted[0].translate(hiding), text)
+    return _QUOTED.sub(lambda quoted: quoted[0].translate(_HIDING), text)
 
 
 def operands(node: Node, symbol: str) -> list[Node]:

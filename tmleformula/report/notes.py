@@ -41,13 +41,13 @@ def fit_notes(analysis: Analysis) -> Iterator[str]:
     yield from dict.fromkeys(note for run in runs for note in run.nuisances.notes)
     if terms := dict.fromkeys(term for run in runs for term in run.sample.labels.terms_as_means):
         which = "outcome model has" if analysis.options.learning.folds is None else "models have"
-        has_gaps = analysis.study.sample.missing_design is not None
-        yield (
+        note = (
             f"Most levels of {listed(terms)} have too few rows to learn an effect for each. In "
             f"place of their dummies, the {which} their means of the treatment and the covariates."
-            + " Dropout that differs between such levels is not fully adjusted for."
-            * has_gaps
         )
+        if analysis.study.sample.missing_design is not None:
+            note += " Dropout that differs between such levels is not fully adjusted for."
+        yield note
 
 
 def inference_notes(analysis: Analysis) -> Iterator[str]:

@@ -104,11 +104,12 @@ def _with_means_for_levels(
     if not made:
         return design
     matrix = np.array([values * is_tiny for *_, values in made])
+    centres = matrix.mean(axis=1)
     columns = [
         Column(f"{name} in {factor.term}", name, centre, sources=(factor.term, term))
-        for (name, term, _), centre in zip(made, matrix.mean(axis=1), strict=True)
+        for (name, term, _), centre in zip(made, centres, strict=True)
     ]
-    return design.with_shared(matrix - matrix.mean(axis=1, keepdims=True), columns)
+    return design.with_shared(matrix - centres[:, None], columns)
 
 
 def _with_levels_for_gaps(sample: Sample, design: Design) -> Sample:

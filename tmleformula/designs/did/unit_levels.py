@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class UnitLevels:
     net: Array  # Y - b'X
     slopes: GLM | None  # The regression that gives b, if there are covariates.
 
-    @property
+    @cached_property
     def values(self) -> Array:
         return np.asarray(np.bincount(self.units, self.shares * self.net)[self.units])
 

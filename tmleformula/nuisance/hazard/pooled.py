@@ -62,7 +62,8 @@ class PooledLikelihood:
         fewest = self.basis.design.width // 2
         for arm in np.flatnonzero(self.cells.any(axis=1)):
             is_fitted = (self.task.arm == arm) & (self.task.weights > 0)
-            yield from ((int(arm), rows) for rows in self.spells.blocks(is_fitted, 1, fewest))
+            for rows in self.spells.blocks(is_fitted, fewest=fewest):
+                yield int(arm), rows
 
     def split(self, coefficients: Array) -> tuple[Array, Array]:
         """Into slopes (..., columns) and intercepts (..., arms, intervals), which are else 0."""
