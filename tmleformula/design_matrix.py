@@ -56,6 +56,8 @@ class Column:
     is_reference: bool = False  # Whether it is the level of a factor that a model leaves out.
     omitted: str = ""  # In a factor's first column, the name of the level that has none.
     sources: tuple[str, ...] = ()  # The terms that it was made from, if the user did not write it.
+    code: str = ""  # Python for its values, if it is one covariate or one level of a factor.
+    omitted_code: str = ""  # Likewise for the level that is `omitted`.
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from tmleformula.designs.estimands import ESTIMANDS, Estimand
 from tmleformula.errors import TMLEError, listed
 from tmleformula.nuisance.families import NAMED, Family, from_statsmodels
 from tmleformula.nuisance.fit import Learning
-from tmleformula.nuisance.learners import GLM_ONLY, read_learners
+from tmleformula.nuisance.learners import GLM_ONLY, checked_models, read_learners
 from tmleformula.sample.sampling import CLUSTER_OPTIONS
 from tmleformula.targeting.fluctuation import FLUCTUATIONS
 
@@ -76,6 +76,7 @@ def read_learning(
         int(repeats),
         whole_number("seed", seed, 0),
         read_jobs(n_jobs),
+        checked_models(learner),
     )
 
 

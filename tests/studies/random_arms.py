@@ -207,6 +207,6 @@ def call(traits):
     return f"y ~ {'[took ~ a]' if traits['instrument'] else a} | {covariates}", options
 
 
-def analyse(world, rng):
+def analyse(world, rng, **changes):
     formula, options = call(world.traits)
-    return tmle(formula, simulate(world, rng), **options)
+    return tmle(formula, simulate(world, rng), **options | changes)

@@ -8,6 +8,7 @@ import argparse
 import importlib
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,28 +18,38 @@ from tqdm import tqdm
 
 from tmleformula import OverlapWarning, TMLEError
 
+COLUMNS = ["estimate", "conf_low", "conf_high"]
+
 
 @dataclass(frozen=True)
 class RandomDesign:
     traits: dict  # What was drawn, for the report.
-    analyse: Callable  # From a generator to the result on a new sample.
+    analyse: Callable  # From a generator, and options to change, to the result on a new sample.
     truth: np.ndarray  # For each of the result's rows.
     rival: str = "AIPW"  # The row of `compare()` that it is judged beside.
     is_ratio: bool = False  # Errors and widths are then on the log scale.
 
 
-def measure(family, seed, runs):
-    """One design's coverage, error and width, each as a mean over the result's rows."""
+def measure(family, seed, runs, learner=None):
+    """One design's coverage, error and width, each as a mean over the result's rows.
+
+    With `learner`, the rival is the same call with that learner, on the same samples.
+    """
     module = importlib.import_module(f"tests.studies.random_{family}")
     design, tables = module.draw(np.random.default_rng(seed)), []
+    rival = learner or design.rival
+
+    def frames(run):
+        result = design.analyse(np.random.default_rng([seed, run]))
+        if learner is None:
+            table = result.compare()
+            return [table.loc[[name]] for name in ("TMLE", rival)]
+        other = design.analyse(np.random.default_rng([seed, run]), learner=learner)
+        return [result.summary_frame(), other.summary_frame()]
+
     for run in range(runs):
-        with warnings.catch_warnings(action="ignore", category=OverlapWarning):
-            try:
-                table = design.analyse(np.random.default_rng([seed, run])).compare()
-            except TMLEError:
-                continue
-        table = table[["estimate", "conf_low", "conf_high"]]
-        tables.append([table.loc[[name]].to_numpy() for name in ("TMLE", design.rival)])
+        with warnings.catch_warnings(action="ignore", category=OverlapWarning), suppress(TMLEError):
+            tables.append([own[COLUMNS].to_numpy() for own in frames(run)])
     scale = np.log if design.is_ratio else np.asarray
     with np.errstate(all="ignore"):
         errors, lows, highs = np.moveaxis(scale(tables), -1, 0) - scale(design.truth)
@@ -50,8 +61,8 @@ def measure(family, seed, runs):
     return {
         "seed": seed,
         "coverage": covers[0],
-        f"{design.rival}'s coverage": covers[1],
-        f"RMSE over {design.rival}'s": (rmse[0] / rmse[1]).mean(),
+        f"{rival}'s coverage": covers[1],
+        f"RMSE over {rival}'s": (rmse[0] / rmse[1]).mean(),
         "bias over SD": np.abs(errors[:, 0].mean(axis=0) / errors[:, 0].std(axis=0)).max(),
         "width over ideal": (widths[0] / ideal).mean(),
         "refused": 1 - len(tables) / runs,
@@ -65,11 +76,12 @@ def main():
     parser.add_argument("--first", type=int, default=1000, help="the first design's seed")
     parser.add_argument("--designs", type=int, default=100)
     parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--beside", choices=["glm", "super"], help="a learner to compare with")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--csv", help="a file for every design's figures")
     given = parser.parse_args()
     seeds = range(given.first, given.first + given.designs)
-    calls = (delayed(measure)(given.family, seed, given.runs) for seed in seeds)
+    calls = (delayed(measure)(given.family, seed, given.runs, given.beside) for seed in seeds)
     outputs = Parallel(given.jobs, return_as="generator")(calls)
     table = pd.DataFrame(list(tqdm(outputs, total=len(seeds), disable=None))).set_index("seed")
     if given.csv:

@@ -35,6 +35,8 @@ def draw(rng):
         "rows_per_period": 3 if kind == "sections" else 1,
     }
     panels = Panels(**traits)
-    return RandomDesign(
-        traits, lambda rng: panels.analyse(panels.table(rng)), np.array([panels.overall])
-    )
+
+    def analyse(rng, **changes):
+        return panels.analyse(panels.table(rng), **changes)
+
+    return RandomDesign(traits, analyse, np.array([panels.overall]))

@@ -28,7 +28,7 @@ def draw(rng):
     return RandomDesign(traits, partial(_analyse, traits, slopes), np.ones(1), rival)
 
 
-def _analyse(traits, slopes, rng):
+def _analyse(traits, slopes, rng, **changes):
     n, terms = traits["n"], [f"x{j}" for j in range(len(traits["shapes"]))]
     x = np.array([SHAPES[shape](rng, n) for shape in traits["shapes"]])
     level, site = (
@@ -56,4 +56,5 @@ def _analyse(traits, slopes, rng):
         weights="w" if traits["weights"] else None,
         cluster="site" if traits["clusters"] else None,
         folds=traits["folds"] or None,
+        **changes,
     )

@@ -74,7 +74,7 @@ def tmle_did(
     anticipation: int = 0,
     outcome_model: str | None = None,
     treatment_model: str | None = None,
-    learner: str | Mapping[str, Any] = "glm",
+    learner: str | Mapping[str, Any] = "auto",
     folds: int | None = None,
     repeats: int = 1,
     weights: Any = None,

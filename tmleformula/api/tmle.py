@@ -34,7 +34,7 @@ def tmle(
     treatment_model: str | None = None,
     missing_model: str | None = None,
     family: Any = None,
-    learner: str | Mapping[str, Any] = "glm",
+    learner: str | Mapping[str, Any] = "auto",
     folds: int | None = None,
     repeats: int = 1,
     weights: Any = None,
@@ -80,9 +80,11 @@ def tmle(
         By default the covariates, in each arm.
     family : {"gaussian", "binomial", "poisson"} or a statsmodels family, optional
         Of the outcome model. By default binomial for a 0/1 outcome, else Gaussian.
-    learner : "glm", "super" or dict
-        A dict has the keys "outcome", "treatment" and "missing". Each value is
-        "glm", "super", a scikit-learn estimator, or a list of them to stack.
+    learner : "auto", "glm", "super" or dict
+        "auto" is GLMs that add the curves and products that the data demand, to any model
+        that you did not write. "glm" keeps the terms as written. A dict has the keys
+        "outcome", "treatment" and "missing". Each value is one of those words, a scikit-learn
+        estimator, or a list of them to stack.
     folds : int, optional
         Folds for cross-fitting. By default 5 with machine learners, and none with GLMs.
     repeats : int

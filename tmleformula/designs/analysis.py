@@ -12,7 +12,7 @@ from tmleformula.arrays import Array
 from tmleformula.designs.contract import Options, StudyDesign
 from tmleformula.designs.run import Run, Statistic, run, targeted
 from tmleformula.errors import EstimationError, naming
-from tmleformula.inference.estimate import Estimate, stack
+from tmleformula.inference.estimate import Estimate, Rule, stack
 from tmleformula.inference.intervals import Inference
 from tmleformula.inference.sources import FromInfluence, infer
 from tmleformula.inference.units import Units
@@ -104,7 +104,11 @@ def _subgroups(study: Study) -> Iterator[Sample]:
         return
     ends = np.cumsum(np.bincount(groups.codes))[:-1]
     for group, rows in enumerate(np.split(groups.codes.argsort(kind="stable"), ends)):
-        labels = replace(sample.labels, within=f" in the group {groups.described(group)}")
+        labels = replace(
+            sample.labels,
+            within=f" in the group {groups.described(group)}",
+            wording=replace(sample.labels.wording, among=groups.conditions[group]),
+        )
         yield replace(sample.take(rows), labels=labels)
 
 
@@ -129,7 +133,7 @@ def _joined(by_group: Sequence[Sequence[Estimate]], groups: Groups | None) -> li
 def _inference(runs: Sequence[Run], groups: Groups | None) -> FromInfluence:
     inference = infer(_joined([own.estimates for own in runs], groups))
     is_finite = np.isfinite(inference.estimate).all() and np.isfinite(inference.covariance).all()
-    if not (is_finite and (inference.std_error > 0).all()):
+    if not (is_finite and ((inference.std_error > 0) | inference.follows(Rule.RISK)).all()):
         raise EstimationError(
             "The estimate or its standard error is not a finite, positive number. The outcome may "
             "be too large to square, or some weights extreme: rescale it, or set propensity_bound."

@@ -19,7 +19,7 @@ from tmleformula.nuisance.fit import Fit, Fits
 from tmleformula.nuisance.glm import fit_glm
 from tmleformula.nuisance.task import Task
 from tmleformula.nuisance.tasks import model_missingness, model_outcome, model_treatment
-from tmleformula.sample.cells import check_events
+from tmleformula.sample.cells import check_events, varying_arms
 from tmleformula.sample.record import Sample
 from tmleformula.targeting.clever import EVERYONE, Weighting, weigh
 from tmleformula.targeting.estimator import Estimator
@@ -39,7 +39,7 @@ def prepare(sample: Sample, options: Options) -> Options:
         raise TMLEError(f'estimand="slope" needs a dose, and {name} was read as arms.')
     find_population(estimand, options.population, sample.labels)
     check_suits_outcome(estimand, sample)
-    check_events(sample)
+    _check_events(sample, options)
     if options.fluctuation == "clever" and not (estimand.is_difference and sample.n_arms == 2):
         raise TMLEError(
             'fluctuation="clever" targets only a difference of two arms. '
@@ -52,8 +52,18 @@ def prepare(sample: Sample, options: Options) -> Options:
     return options
 
 
+def _check_events(sample: Sample, options: Options) -> None:
+    """An arm without an event has a risk of 0, and only Wilson's limits say how sure that is."""
+    if not (sample.is_binary and sample.uptake is None and varying_arms(sample).any()):
+        check_events(sample, "no standard error can be estimated.")
+    elif options.estimand.is_ratio:
+        check_events(sample, 'the ratio has no interval. The difference has one: estimand="rd".')
+    elif options.vcov != "hc3":
+        check_events(sample, 'its risk has an interval only under vcov="hc3", without resampling.')
+
+
 def tasks(sample: Sample, options: Options) -> list[Task]:
-    outcome = model_outcome(sample, options.learning.family)
+    outcome = replace(model_outcome(sample, options.learning.family), supplies=varying_arms(sample))
     return [model_treatment(sample), outcome, *model_missingness(sample)]
 
 
@@ -65,15 +75,16 @@ def targeting(sample: Sample, fits: Fits, options: Options) -> Method:
 
 
 def estimate(sample: Sample, fits: Fits, options: Options) -> Estimate:
-    return _by(targeting(sample, fits, options), options.weighting(sample, fits), options)
+    method, weighting = targeting(sample, fits, options), options.weighting(sample, fits)
+    return _estimand(
+        arm_means(weighting, method, options.vcov, options.unrepresented), sample, options
+    )
 
 
-def _by(method: Method, weighting: Weighting, options: Options) -> Estimate:
-    sample, means = weighting.sample, arm_means(weighting, method, options.vcov)
+def _estimand(means: Estimate, sample: Sample, options: Options) -> Estimate:
     if options.estimand.is_ratio:
         check_positive(means, sample)
-    as_risks = sample.is_binary and options.vcov == "hc3"
-    return options.estimand.of(means, sample.labels, as_risks=as_risks)
+    return options.estimand.of(means, sample, options.vcov, are_risks=sample.is_binary)
 
 
 def comparators(sample: Sample, fits: Fits, options: Options) -> dict[str, Estimate]:
@@ -99,7 +110,7 @@ def comparators(sample: Sample, fits: Fits, options: Options) -> dict[str, Estim
 
 def _or_undefined(method: Method, weighting: Weighting, options: Options) -> Estimate:
     try:
-        return _by(method, weighting, options)
+        return _estimand(arm_means(weighting, method, options.vcov), weighting.sample, options)
     except EstimationError:
         return undefined(options.estimand.names(weighting.sample.labels), weighting.sample)
 
@@ -113,7 +124,7 @@ def least_squares(sample: Sample, options: Options) -> Estimate:
     glm = fit_glm(task, basis)
     weighting = weigh(sample, {"outcome": Fit(glm.predictions, (glm,))}, EVERYONE, 0.0)
     means = arm_means(weighting, g_computation, options.vcov)
-    return options.estimand.of(means, sample.labels, as_risks=False)
+    return options.estimand.of(means, sample, options.vcov, are_risks=False)
 
 
 def predictions(sample: Sample, fits: Fits, options: Options) -> dict[str, Array]:

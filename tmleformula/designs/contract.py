@@ -10,11 +10,12 @@ import numpy as np
 from tmleformula.arrays import Array
 from tmleformula.designs.estimands import Estimand, find_population
 from tmleformula.errors import TMLEError
-from tmleformula.inference.estimate import Estimate, Rule
+from tmleformula.inference.estimate import Estimate
 from tmleformula.nuisance.fit import Fits, Learning, Nuisances
 from tmleformula.nuisance.task import Task
 from tmleformula.sample.record import Sample
 from tmleformula.targeting.clever import Weighting, weigh
+from tmleformula.targeting.extrapolation import Extrapolation, Gaps, missing_outcomes
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Options:
     propensity_bound: float | None = None
     outcome_bounds: tuple[float, float] | None = None
     times: tuple[float, ...] | None = None
+    extrapolation: Extrapolation | None = None  # Where a run has found that overlap fails.
     chosen_by: Weighting | None = None  # That which chose the fluctuation, while it can be reused.
 
     def weighting(self, sample: Sample, fits: Fits) -> Weighting:
@@ -44,6 +46,11 @@ class Options:
         """Raise if any of these options was given."""
         if given := [name for name in names if getattr(self, name) is not None]:
             raise TMLEError(f"{given[0]}= cannot apply: {reason}. Leave it out.")
+
+    @property
+    def unrepresented(self) -> Array | None:
+        """The rows to allow for. Only "hc3" does, as the others are other programs' intervals."""
+        return self.extrapolation.rows if self.extrapolation and self.vcov == "hc3" else None
 
     @property
     def comparator_vcov(self) -> str:
@@ -67,12 +74,12 @@ class StudyDesign:
     comparators: Callable[[Sample, Fits, Options], dict[str, Estimate]]
     predictions: Callable[[Sample, Fits, Options], dict[str, Array]]  # A value for each row.
     more_fits: Callable[[Sample, Nuisances, Options], Nuisances] = _no_more_fits  # Not `Task`s.
+    gaps: Callable[[Sample, Fits], Gaps | None] = missing_outcomes
 
 
 def without_error(estimate: Estimate) -> Estimate:
     """The same numbers, with no standard error."""
-    rule = Rule.LOG if Rule.LOG in estimate.rules else Rule.WALD
-    return estimate.mapped(estimate.value, np.nan).with_rule(rule)
+    return estimate.mapped(estimate.value, np.nan).with_rule(estimate.rules[0].symmetric)
 
 
 def undefined(names: Sequence[str], sample: Sample) -> Estimate:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,7 @@ from tmleformula.nuisance.tasks import model_outcome
 from tmleformula.sample.record import Sample
 from tmleformula.targeting.jackknife import by_tiny_levels, jackknife_influence
 
+_BOTH_MODELS = frozenset({"outcome", "treatment"})
 _ROUNDING = 1e-10  # A share of a sum of squares that counts as none.
 # A normal dose, given to whole clusters, leaves this share of them effective. With fewer, as when
 # only a few clusters have any dose, the effective ones set the degrees of freedom.
@@ -51,7 +53,9 @@ def prepare(sample: Sample, options: Options) -> Options:
     own = () if learning.learners["treatment"] == GLM_ONLY else learning.learners["treatment"]
     both = {learner.name: learner for learner in (*learning.learners["outcome"], *own)}
     learners = {**learning.learners, "treatment": tuple(both.values())}
-    return replace(options, learning=replace(learning, learners=learners))
+    is_checked = learning.checked & sample.labels.wording.defaults >= _BOTH_MODELS
+    checked = _BOTH_MODELS if is_checked else frozenset()
+    return replace(options, learning=replace(learning, learners=learners, checked=checked))
 
 
 def tasks(sample: Sample, options: Options) -> list[Task]:
@@ -117,8 +121,15 @@ def estimate(sample: Sample, fits: Fits, options: Options) -> Estimate:
         by_tiny_levels(influence, sample, options.vcov),
         sample.units,
         df=df,
-        satterthwaite=options.vcov == "hc3",
+        evened=evened_slope(sample.weights * dose[None] / total, outcome - slope * dose, options),
     )
+
+
+def evened_slope(loadings: Array, errors: Array, options: Options) -> Callable[[], Array] | None:
+    """For `Estimate.of`, from how much each row's outcome counts in each estimate."""
+    if options.vcov != "hc3":
+        return None
+    return lambda: loadings * (np.where(errors < 0, -1, 1) * errors.std() * len(errors))
 
 
 def left_out(fit: Fit, weighted_residuals: Array, clusters: Array | None) -> Array:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tmleformula.errors import DataError, EstimationError, TMLEError, listed
 from tmleformula.inference.estimate import Estimate, Rule
+from tmleformula.sample.cells import contrast_df
 from tmleformula.sample.columns import level_name
 from tmleformula.sample.record import Labels, Sample
 from tmleformula.targeting.clever import EVERYONE, Population
@@ -22,6 +23,7 @@ class Estimand:
     population: str | None = None  # The one that its name implies.
     scale: Callable[[Estimate], Estimate] | None = None  # Applied to each mean first.
     is_contrast: bool = True
+    of_risks: Rule = Rule.RISK_DIFFERENCE  # The rule of a contrast whose means are probabilities.
 
     @property
     def is_ratio(self) -> bool:
@@ -37,19 +39,21 @@ class Estimand:
             return list(treatment.effect_names)
         return [f"{treatment.name}[{level}]" for level in treatment.levels]
 
-    def of(self, means: Estimate, labels: Labels, *, as_risks: bool) -> Estimate:
+    def of(self, means: Estimate, sample: Sample, vcov: str, *, are_risks: bool) -> Estimate:
         """From each arm's mean. A ratio is left as its logarithm.
 
-        With `as_risks` the means are probabilities, and intervals respect that.
+        Under "hc3", intervals respect that the means `are_risks`.
         """
+        as_risks = are_risks and vcov == "hc3"
         if not self.is_contrast:
             return means.with_rule(Rule.RISK if as_risks else Rule.WALD)
-        scaled = means if self.scale is None else self.scale(means)
-        pair = (scaled[1:], scaled[:1] if len(means) == 2 else scaled[[0] * (len(means) - 1)])
-        contrasts = (pair[0] - pair[1]).named(self.names(labels))
-        if self.is_ratio:
-            return contrasts.with_rule(Rule.LOG)
-        return contrasts.with_rule(Rule.RISK_DIFFERENCE, pair) if as_risks else contrasts
+        pair = (means[1:], means[:1] if len(means) == 2 else means[[0] * (len(means) - 1)])
+        others, reference = pair if self.scale is None else map(self.scale, pair)
+        df = np.minimum(contrast_df(sample, vcov), sample.units.df)
+        contrasts = replace(others - reference, names=tuple(self.names(sample.labels)), df=df)
+        if as_risks:
+            return contrasts.with_rule(self.of_risks, pair)
+        return contrasts.with_rule(Rule.LOG if self.is_ratio else Rule.WALD)
 
 
 ESTIMANDS = {
@@ -58,8 +62,20 @@ ESTIMANDS = {
         Estimand("ate", "ATE", "average effect"),
         Estimand("att", "ATT", "average effect", population="treated"),
         Estimand("atc", "ATC", "average effect", population="controls"),
-        Estimand("rr", "Ratio of means", "ratio of the arms' means", scale=Estimate.log),
-        Estimand("or", "Odds ratio", "marginal odds ratio", scale=Estimate.logit),
+        Estimand(
+            "rr",
+            "Ratio of means",
+            "ratio of the arms' means",
+            scale=Estimate.log,
+            of_risks=Rule.RISK_RATIO,
+        ),
+        Estimand(
+            "or",
+            "Odds ratio",
+            "marginal odds ratio",
+            scale=Estimate.logit,
+            of_risks=Rule.ODDS_RATIO,
+        ),
         Estimand("means", "Means", "mean outcome under each arm", is_contrast=False),
         Estimand("rd", "Risk difference", "difference of risks"),
         Estimand("slope", "Slope", "average effect of one more unit"),

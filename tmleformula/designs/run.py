@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from tmleformula.arrays import blocks
+from tmleformula.designs.checking import Fitted, checked, rooms_in
 from tmleformula.designs.contract import Options, StudyDesign
 from tmleformula.errors import DataError, EstimationError, TMLEError, counted
 from tmleformula.inference.estimate import Estimate, Rule, stack
@@ -18,6 +21,7 @@ from tmleformula.sample.cells import MIN_ARM_ROWS, check_arms, check_clusters
 from tmleformula.sample.record import Sample
 from tmleformula.sample.small_levels import adapted_to_small_levels
 from tmleformula.targeting.clever import Overlap, Weighting
+from tmleformula.targeting.extrapolation import find_extrapolation
 from tmleformula.targeting.fluctuation import choose_fluctuation
 
 # The stratified jackknife refits everything without each cluster. With more clusters than this
@@ -77,16 +81,41 @@ class Run:
 def run(design: StudyDesign, sample: Sample, options: Options, twin: Run | None = None) -> Run:
     """`twin` is another outcome's run. If its rows and folds are these, so is its propensity."""
     check_arms(sample)
-    sample = adapted_to_small_levels(
-        sample,
-        has_default_family=options.learning.family is None,
-        is_cross_fitted=options.learning.folds is not None,
-    )
     options = design.prepare(sample, options)
+    sample, nuisances = _with_checked_models(design, sample, options, twin)
     kept = _trimmed(design, sample, options, MIN_ARM_ROWS)
-    nuisances = fit_sharing(design, kept, options, twin)
+    if nuisances is None or kept is not sample:
+        nuisances = fit_sharing(design, kept, options, twin)
     check_clusters(kept)
     return targeted(Run(design, options, sample, kept, nuisances, None, ()), options)
+
+
+def _with_checked_models(
+    design: StudyDesign, sample: Sample, options: Options, twin: Run | None
+) -> tuple[Sample, Nuisances | None]:
+    """The sample as it is to be fitted, and its fits if the checks have made those already."""
+    learning = options.learning
+    models, is_cross_fitted = (
+        learning.checked & sample.labels.wording.defaults,
+        bool(learning.folds),
+    )
+    adapted = partial(adapted_to_small_levels, has_default_family=learning.family is None)
+    on_all_rows, latest = replace(options, learning=learning.on_all_rows()), []
+
+    def refit(wider: Sample) -> Fitted:
+        own = adapted(wider, is_cross_fitted=False)
+        latest[:] = [
+            (own, fit_sharing(design, own, on_all_rows, None if is_cross_fitted else twin))
+        ]
+        return [(own, latest[0][1].repeats[0])]
+
+    if models and not is_cross_fitted:
+        checked(sample, refit, models, partial(rooms_in, sample))
+        return latest[0]
+    if models:
+        with suppress(TMLEError):  # A learner can fit what a GLM cannot, as with many columns.
+            sample = checked(sample, refit, models, partial(rooms_in, sample))
+    return adapted(sample, is_cross_fitted=is_cross_fitted), None
 
 
 def targeted(fitted: Run, options: Options) -> Run:
@@ -103,7 +132,11 @@ def targeted(fitted: Run, options: Options) -> Run:
             )
         is_one_difference = options.estimand.is_difference and sample.n_arms == 2
         default = choose_fluctuation(overlap, is_one_difference=is_one_difference)
-        options = replace(options, fluctuation=options.fluctuation or default)
+        options = replace(
+            options,
+            fluctuation=options.fluctuation or default,
+            extrapolation=find_extrapolation(weighting, fitted.design.gaps(sample, weighting.fits)),
+        )
     reusing = replace(fitted, options=replace(options, chosen_by=weighting))
     estimates = reusing.apply(fitted.design.estimate)
     return replace(fitted, options=options, overlap=overlap, estimates=estimates)

@@ -152,9 +152,7 @@ def _quantities(sample: Sample, fits: Fits, options: Options) -> Estimate:
         values = np.broadcast_to(weighted, (len(effect), sample.n_rows))
         means = values.mean(axis=1)
         influence = values - means[:, None] * sample.weights
-        return Estimate.of(
-            effect.names, means, influence, sample.units, satterthwaite=effect.satterthwaite
-        )
+        return Estimate.of(effect.names, means, influence, sample.units)
 
     if sample.dose is not None:
         dose, outcome = residuals(sample, fits)

@@ -22,11 +22,16 @@ from tmleformula.nuisance.task import Task
 from tmleformula.nuisance.tasks import model_treatment
 from tmleformula.sample.build import Study
 from tmleformula.sample.record import Sample
-from tmleformula.sample.survival.horizons import check_horizons, default_horizons, written_time
+from tmleformula.sample.survival.horizons import (
+    check_horizons,
+    default_horizons,
+    written_time,
+)
 from tmleformula.sample.survival.intervals import Grid, cut_time, follow_up
 from tmleformula.targeting.clever import EVERYONE, weigh
+from tmleformula.targeting.extrapolation import Gaps
 from tmleformula.targeting.survival.censoring import WeightedArm, running_product, weigh_arm
-from tmleformula.targeting.survival.curve import Curve, target_curve
+from tmleformula.targeting.survival.curve import Curve, residual_sds, target_curve
 from tmleformula.targeting.survival.sandwich import curve_estimate
 from tmleformula.targeting.survival.terms import (
     CurveTerms,
@@ -40,8 +45,8 @@ from tmleformula.targeting.survival.terms import (
 # curve is done a few cuts at a time, though not so few that its hazards cost more than they do.
 _VALUES_AT_ONCE, _FEWEST_CUTS_AT_ONCE = 2**20, 14
 
-# From an arm, and the combinations of its curve's values that are wanted, to their terms.
-Method: TypeAlias = Callable[[int, Array], CurveTerms]
+# From an arm, and the combinations of its curve's values that are wanted, to their estimates.
+Method: TypeAlias = Callable[[int, Array], Estimate]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,10 +137,19 @@ def targeted_curves(sample: Sample, fits: Fits, options: Options) -> list[Curve]
 
 def _tmle(sample: Sample, fits: Fits, options: Options) -> Method:
     curves = targeted_curves(sample, fits, options)
-    if options.vcov == "eif":
-        return lambda arm, combinations: efficient_terms(curves[arm], combinations)
     scores_of = lru_cache(1)(lambda arm: targeted_scores(curves[arm]))
-    return lambda arm, combinations: sandwich_terms(curves[arm], combinations, scores_of(arm))
+
+    def method(arm: int, combinations: Array) -> Estimate:
+        curve = curves[arm]
+        if options.vcov == "eif":
+            return curve_estimate(efficient_terms(curve, combinations), options.vcov)
+        found = curve_estimate(sandwich_terms(curve, combinations, scores_of(arm)), options.vcov)
+        if options.unrepresented is None:
+            return found
+        share = np.average(options.unrepresented[arm], weights=curve.weighted.weighting.members)
+        return found.allowing(share * residual_sds(curve, combinations))
+
+    return method
 
 
 def estimate(sample: Sample, fits: Fits, options: Options) -> Estimate:
@@ -148,10 +162,10 @@ def _by(method: Method, sample: Sample, options: Options) -> Estimate:
     grid, times, is_rmst = options.grid, options.times, estimand.name == "rmst"
     # The restricted mean is the horizon less the area under the risk, and the horizon cancels.
     combinations = -grid.areas_to(times) if is_rmst else grid.risks_at(times)
-    by_arm = [curve_estimate(method(a, combinations), options.vcov) for a in range(sample.n_arms)]
-    as_risks, by_horizon = options.vcov == "hc3" and not is_rmst, []
+    by_arm, by_horizon = [method(arm, combinations) for arm in range(sample.n_arms)], []
     for j, time in enumerate(times):
-        found = estimand.of(stack([arm[[j]] for arm in by_arm]), labels, as_risks=as_risks)
+        means = stack([arm[[j]] for arm in by_arm])
+        found = estimand.of(means, sample, options.vcov, are_risks=not is_rmst)
         by_horizon.append(
             found.named([f"{name}:time[{written_time(time)}]" for name in estimand.names(labels)])
         )
@@ -163,7 +177,7 @@ def risk_curves(sample: Sample, fits: Fits, options: Options) -> Estimate:
     method, size = _tmle(sample, fits, options), len(on_grid(sample, options).grid.cuts)
     at_once = max(_VALUES_AT_ONCE // sample.n_rows, _FEWEST_CUTS_AT_ONCE)
     parts = [
-        curve_estimate(method(arm, np.eye(size)[cuts]), options.vcov)
+        method(arm, np.eye(size)[cuts])
         for arm in range(sample.n_arms)
         for cuts in blocks(size, at_once)
     ]
@@ -187,9 +201,12 @@ def comparators(sample: Sample, fits: Fits, options: Options) -> dict[str, Estim
     def ipw(arm: int, combinations: Array) -> CurveTerms:
         return weighted_kaplan_meier(weighted[arm], combinations)
 
-    found = {"Kaplan-Meier": _by(kaplan_meier, sample, options)}
+    def by(terms: Callable[[int, Array], CurveTerms]) -> Estimate:
+        return _by(lambda *asked: curve_estimate(terms(*asked), options.vcov), sample, options)
+
+    found = {"Kaplan-Meier": by(kaplan_meier)}
     for name, method in (("G-computation", g_computation), ("IPW", ipw)):
-        adjusted = _by(method, sample, options)
+        adjusted = by(method)
         # Their error is first-order in a learner's, and no theory says how large that is.
         found[name] = without_error(adjusted) if event.is_cross_fitted else adjusted
     return found
@@ -213,4 +230,18 @@ def predictions(sample: Sample, fits: Fits, options: Options) -> dict[str, Array
     return by_arm_columns(weighting, by_arm)
 
 
-SURVIVAL = StudyDesign("survival", prepare, tasks, estimate, comparators, predictions, fit_hazards)
+def censored(sample: Sample, fits: Fits) -> Gaps | None:
+    """A row's expected censoring is its arm's hazard, summed for as long as it was followed."""
+    if "censoring" not in fits:
+        return None
+    spells = hazard_fit(fits, "censoring").spells
+    excess = 1.0 * spells.leaves()
+    for arm in range(sample.n_arms):
+        at_risk, leaving = spells.totals(1.0 * (is_own := sample.arm == arm))
+        excess[is_own] -= np.cumsum(leaving / at_risk).take(spells.last[is_own], mode="clip")
+    return Gaps(~spells.leaves(), excess)
+
+
+SURVIVAL = StudyDesign(
+    "survival", prepare, tasks, estimate, comparators, predictions, fit_hazards, censored
+)

@@ -39,6 +39,7 @@ class Coding:
     codes: Array | None = None
     numbers: Sequence[Array] = ()
     omitted: str = ""  # The name that the reference level's column would have.
+    levels: Sequence[object] = ()  # Each indicator's, and then any that is omitted.
 
 
 def full_rank_products(
@@ -100,10 +101,11 @@ def coding(expression: Expression, factor: Numbers | Categories, reduced: bool) 
         before, after = (part.format(name=name) for part in pattern.split("{field}"))
         names = [f"{before}{field}{after}" for field in fields]
         if not reduced:
-            return Coding(names, factor.codes)
+            return Coding(names, factor.codes, levels=levels)
         if not isinstance(contrasts, TreatmentContrasts):
             matrix = contrasts.get_coding_matrix(levels).to_numpy(float)
             return Coding(names, None, [column[factor.codes] for column in matrix.T])
     reference = levels.index(contrasts.get_drop_field(levels, reduced_rank=False))
     codes = np.insert(np.arange(len(names)), reference, -1)[factor.codes]
-    return Coding(names, codes, omitted=f"{name}[{levels[reference]}]")
+    omitted = levels.pop(reference)
+    return Coding(names, codes, omitted=f"{name}[{omitted}]", levels=[*levels, omitted])

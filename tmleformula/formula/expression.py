@@ -19,6 +19,7 @@ from formulaic.transforms import TRANSFORMS
 
 from tmleformula.arrays import logit
 from tmleformula.errors import FormulaError, listed, shortened
+from tmleformula.formula import shapes
 from tmleformula.formula.factors import as_numbers
 
 
@@ -35,6 +36,7 @@ FUNCTIONS: dict[str, Any] = {
     "log1p": np.log1p,
     "logit": logit,
     "impute": lambda values: values,  # Where there are gaps, `gaps.py` takes the call over.
+    **{name: getattr(shapes, name) for name in ("square", "rank", "bend", "step", "product")},
     "pd": pd,
 }
 _RESERVED = ("C", "I", "Q")

@@ -18,11 +18,12 @@ from tmleformula.formula.contrasts import are_indicators
 from tmleformula.formula.evaluate import Evaluator
 from tmleformula.formula.expression import Expression
 from tmleformula.formula.factors import Categories, Numbers
-from tmleformula.formula.gaps import MISSING_SUFFIX
+from tmleformula.formula.gaps import MISSING_LEVEL, MISSING_SUFFIX
 from tmleformula.formula.limits import check_width
 from tmleformula.formula.roles import ARM
 from tmleformula.formula.table import Table, Values
 from tmleformula.formula.terms import Term, columns_of, label
+from tmleformula.formula.writing import is_level, operand
 
 _MAX_DENSE_LEVELS = 24  # With more, a factor's indicators are faster as one code per row.
 
@@ -143,6 +144,8 @@ class DesignBuilder:
                 columns = [Column(name or "Intercept", term_label) for name in names]
                 if len(codings) == 1 and codings[0].omitted:
                     columns[0] = replace(columns[0], omitted=codings[0].omitted)
+                if len(term) == 1 and len(names) <= _MAX_DENSE_LEVELS:
+                    columns = _with_code(columns, term[0], codings[0])
                 if codes is None:
                     dense.append((columns[0], values))
                 elif len(names) <= _MAX_DENSE_LEVELS:
@@ -150,16 +153,25 @@ class DesignBuilder:
                 else:
                     part = Sparse(np.maximum(codes, 0), (codes >= 0) * 1.0 * values, len(names))
                     sparse.append((columns, part))
-        columns = [
-            Column(c.name, c.term, _centre(v) if c.term else 0.0, omitted=c.omitted)
-            for c, v in dense
-        ]
+        columns = [replace(c, centre=_centre(v)) if c.term else c for c, v in dense]
         columns = columns if like is None else list(like[: len(dense)])
         parts = [_centred([values for _, values in dense], columns)] if dense else []
         return (
             (*columns, *(column for named, _ in sparse for column in named)),
             (*parts, *(part for _, part in sparse)),
         )
+
+
+def _with_code(columns: list[Column], expression: Expression, coded: Coding) -> list[Column]:
+    """The columns of a main effect, with the code for a plain number or for each level."""
+    if coded.codes is None:
+        is_plain = columns[0].name == expression.label
+        return [replace(columns[0], code=operand(expression))] if is_plain else columns
+    codes = [
+        "" if level == MISSING_LEVEL else is_level(expression, level) for level in coded.levels
+    ]
+    columns = [replace(column, code=code) for column, code in zip(columns, codes, strict=False)]
+    return [replace(columns[0], omitted_code=codes[-1] if coded.omitted else ""), *columns[1:]]
 
 
 def _agree(factor: Numbers, observed: Numbers, rows: Array) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import reduce
+from operator import add
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +14,7 @@ from scipy import sparse
 from tmleformula.arrays import Array
 from tmleformula.inference.units import Influence, Units
 
+_LEAST_DF = 2  # Where one row carries the weight, its leverage has widened the interval already.
 _SPARSE_BELOW = 0.25  # The share of the rows that a joined estimate rests on, on average.
 
 
@@ -20,9 +23,24 @@ class Rule(Enum):
 
     WALD = auto()
     LOG = auto()  # The value is the logarithm of a ratio, and the ratio is reported.
-    RISK = auto()  # A probability, with limits made on the logit scale.
-    RISK_DIFFERENCE = auto()  # The first of `pair` less the second, by MOVER.
+    RISK = auto()  # A probability, with Wilson's limits.
+    RISK_DIFFERENCE = auto()  # The first of `pair` less the second, from those limits (MOVER).
+    RISK_RATIO = auto()  # The same for their logarithms.
+    ODDS_RATIO = auto()  # The same for their log odds.
     ANDERSON_RUBIN = auto()  # The first of `pair` over the second, tested without dividing.
+
+    @property
+    def is_log(self) -> bool:
+        return self in (Rule.LOG, Rule.RISK_RATIO, Rule.ODDS_RATIO)
+
+    @property
+    def compares_risks(self) -> bool:
+        return self in (Rule.RISK_DIFFERENCE, Rule.RISK_RATIO, Rule.ODDS_RATIO)
+
+    @property
+    def symmetric(self) -> Rule:
+        """The plain rule on the same scale."""
+        return Rule.LOG if self.is_log else Rule.WALD
 
 
 @dataclass(frozen=True)
@@ -38,7 +56,11 @@ class Estimate:
     influence: tuple[Influence, ...]
     units: Units
     df: Array  # For each estimate, the most degrees of freedom that its design allows.
-    satterthwaite: bool  # Whether they are cut further to the rows that carry the variance.
+    # The influence values if all residuals were of one size. They cut `df` further, to the rows
+    # that carry the weight. None makes no cut.
+    evened: Influence | None
+    allowance: Array  # How far extrapolation may have moved each estimate.
+    sizes: Array  # For a risk, the effective number of rows that it rests on.
     rules: tuple[Rule, ...]
     pair: tuple[Estimate, Estimate] | None = None  # For the rules that need one.
 
@@ -52,11 +74,12 @@ class Estimate:
         units: Units,
         *,
         df: Array | float = np.inf,
-        satterthwaite: bool = False,
+        evened: Callable[[], Array] | None = None,
+        sizes: Array | float = np.inf,
     ) -> Estimate:
         """`influence` is (estimates, rows), or gives that for each row's cluster, or for None.
 
-        It is centred in place.
+        It is centred in place. `evened` is not called if there are clusters.
         """
         by_partition = [
             influence(c) if callable(influence) else influence for c in units.partitions
@@ -69,7 +92,9 @@ class Estimate:
             tuple(by_partition),
             units,
             np.minimum(np.broadcast_to(df, len(value)), units.df),
-            satterthwaite and not units.is_clustered,
+            None if evened is None or units.is_clustered else evened(),
+            np.zeros(len(value)),
+            np.broadcast_to(sizes, len(value)),
             (Rule.WALD,) * len(value),
         )
 
@@ -82,14 +107,21 @@ class Estimate:
     def with_rule(self, rule: Rule, pair: tuple[Estimate, Estimate] | None = None) -> Estimate:
         return replace(self, rules=(rule,) * len(self), pair=pair)
 
+    def allowing(self, allowance: Array) -> Estimate:
+        return replace(self, allowance=allowance)
+
     def __getitem__(self, key: slice | Sequence[int] | Array) -> Estimate:
         chosen = np.arange(len(self))[key]
+        rows = key if isinstance(key, slice) else chosen  # A slice makes no copy.
         return replace(
             self,
             names=tuple(self.names[j] for j in chosen),
             value=self.value[chosen],
-            influence=tuple(v[key if isinstance(key, slice) else chosen] for v in self.influence),
+            influence=tuple(values[rows] for values in self.influence),
             df=self.df[chosen],
+            evened=None if self.evened is None else self.evened[rows],
+            allowance=self.allowance[chosen],
+            sizes=self.sizes[chosen],
             rules=tuple(self.rules[j] for j in chosen),
             pair=None if self.pair is None else (self.pair[0][key], self.pair[1][key]),
         )
@@ -111,23 +143,31 @@ class Estimate:
 
     def __rmatmul__(self, matrix: Array) -> Estimate:
         """Linear combinations, named by their numbers."""
+
+        def combined(values: Influence) -> Influence:
+            return (sparse.csr_array(matrix) if sparse.issparse(values) else matrix) @ values
+
         return Estimate(
             tuple(map(str, range(len(matrix)))),
             matrix @ self.value,
-            tuple(
-                (sparse.csr_array(matrix) if sparse.issparse(values) else matrix) @ values
-                for values in self.influence
-            ),
+            tuple(map(combined, self.influence)),
             self.units,
             np.where(matrix != 0, self.df, np.inf).min(axis=1),
-            self.satterthwaite,
+            None if self.evened is None else combined(self.evened),
+            np.abs(matrix) @ self.allowance,
+            np.where(matrix != 0, self.sizes, np.inf).min(axis=1),
             (Rule.WALD,) * len(matrix),
         )
 
     def mapped(self, value: Array, slope: Array | float) -> Estimate:
         """A function of each estimate, given its value and its derivative."""
-        influence = tuple(_scaled(values, slope) for values in self.influence)
-        return replace(self.with_rule(Rule.WALD), value=value, influence=influence)
+        return replace(
+            self.with_rule(Rule.WALD),
+            value=value,
+            influence=tuple(_scaled(values, slope) for values in self.influence),
+            evened=None if self.evened is None else _scaled(self.evened, slope),
+            allowance=np.abs(slope) * self.allowance,
+        )
 
     def log(self) -> Estimate:
         return self.mapped(np.log(self.value), 1 / self.value)
@@ -141,13 +181,17 @@ class Estimate:
     ) -> Estimate:
         """A function of two estimates of one length, given its value and its two derivatives."""
         units = Units.union([self.units, other.units])
-        sides = zip(self.on(units).influence, other.on(units).influence, strict=True)
+        left, right = (
+            self.on(units).mapped(value, slope),
+            other.on(units).mapped(value, other_slope),
+        )
+        evened = [side.evened for side in (left, right) if side.evened is not None]
         return replace(
-            self.with_rule(Rule.WALD),
-            value=value,
-            influence=tuple(_scaled(a, slope) + _scaled(b, other_slope) for a, b in sides),
-            units=units,
+            left,
+            influence=tuple(map(add, left.influence, right.influence)),
             df=np.minimum(self.df, other.df),
+            evened=reduce(add, evened) if evened else None,
+            allowance=left.allowance + right.allowance,
         )
 
     def on(self, units: Units) -> Estimate:
@@ -164,12 +208,11 @@ class Estimate:
         return _dense(self.influence[0])
 
     def degrees_of_freedom(self) -> Array:
-        if not self.satterthwaite:
+        if (values := self.evened) is None:
             return self.df
-        values = self.influence[0]
         if sparse.issparse(values):
             values = np.split(values.data, values.indptr[1:-1])
-        return np.minimum(self.df, [_satterthwaite(row) for row in values])
+        return np.minimum(self.df, [_effective_df(row) for row in values])
 
 
 def stack(
@@ -188,29 +231,44 @@ def stack(
         sides = zip(*(e.pair or (e.with_rule(Rule.WALD),) * 2 for e in estimates), strict=True)
         first, second = (stack(side, units, as_alone=as_alone) for side in sides)
         pair = (first, second)
+    evened, ways = None, range(len(units.partitions))
+    if any(estimate.evened is not None for estimate in estimates):
+        parts = [e.influence[0] * 0 if e.evened is None else e.evened for e in estimates]
+        evened = _joined(estimates, parts, units, 0, as_alone)
     return Estimate(
         tuple(name for estimate in estimates for name in estimate.names),
         np.concatenate([estimate.value for estimate in estimates]),
-        tuple(_joined(estimates, units, way, as_alone) for way in range(len(units.partitions))),
+        tuple(
+            _joined(estimates, [e.influence[way] for e in estimates], units, way, as_alone)
+            for way in ways
+        ),
         units,
         np.concatenate([estimate.df for estimate in estimates]),
-        all(estimate.satterthwaite for estimate in estimates),
+        evened,
+        np.concatenate([estimate.allowance for estimate in estimates]),
+        np.concatenate([estimate.sizes for estimate in estimates]),
         tuple(rule for estimate in estimates for rule in estimate.rules),
         pair,
     )
 
 
-def _joined(estimates: Sequence[Estimate], units: Units, way: int, as_alone: bool) -> Influence:
-    """The estimates' influence values in one partition, with a column for each of `units`."""
+def _joined(
+    estimates: Sequence[Estimate],
+    parts: Sequence[Influence],
+    units: Units,
+    way: int,
+    as_alone: bool,
+) -> Influence:
+    """Each estimate's part, which is for one partition, with a column for each of `units`."""
     count, n_estimates = units.counts[way], sum(map(len, estimates))
-    stored = sum(estimate.influence[way].size for estimate in estimates)
+    stored = sum(values.size for values in parts)
     is_sparse = stored < _SPARSE_BELOW * n_estimates * units.n_rows
     joined, pieces, start = np.zeros((0 if is_sparse else n_estimates, units.n_rows)), [], 0
-    for estimate in estimates:
+    for estimate, values in zip(estimates, parts, strict=True):
         own, scale = estimate.units, units.n_rows / estimate.units.n_rows
         if as_alone and units.design.strata is None:
             scale *= np.sqrt((1 - 1 / count) / (1 - 1 / own.counts[way]))
-        values, places = estimate.influence[way], own.places_in(units)
+        places = own.places_in(units)
         if is_sparse:
             values = sparse.csr_array(values)
             entries = (values.data * scale, places[values.indices], values.indptr)
@@ -233,12 +291,10 @@ def _scaled(influence: Influence, slope: Array | float) -> Influence:
     return influence * slopes[:, None]
 
 
-def _satterthwaite(influence: Array) -> float:
-    """The degrees of freedom of a sum of squares: near n for normal values, and 2 for one spike."""
-    n_rows = int(np.count_nonzero(influence))
-    if n_rows < 2:
-        return 1.0
-    shares = (influence / np.abs(influence).max()) ** 2
-    total = shares.sum()
-    excess = shares @ shares - total**2 / n_rows
-    return float(min(2 * total**2 / excess, n_rows - 1)) if excess > 0 else n_rows - 1.0
+def _effective_df(evened: Array) -> float:
+    """One less than the rows that carry a variance, after Bell and McCaffrey (2002)."""
+    largest = np.abs(evened).max(initial=0)
+    if not largest > 0:
+        return np.inf
+    squares = (evened / largest) ** 2
+    return float(max(squares.sum() ** 2 / (squares @ squares) - 1, _LEAST_DF))

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tmleformula.arrays import Array, expit, logit
+from tmleformula.arrays import Array
 from tmleformula.errors import TMLEError
+from tmleformula.inference import risks
 from tmleformula.inference.estimate import Rule
 
+_SIDES = np.array([[-1], [1]])
 _BISECTIONS = 60
 _FURTHEST = 64  # How many times the plain statistic a search for MOVER's goes.
 
@@ -42,6 +44,7 @@ class Pair:
     values: Array  # (2, estimates)
     errors: Array  # (2, estimates)
     covariance: Array  # Between the two, for each estimate.
+    sizes: Array  # (2, estimates): for a risk, the effective number of rows that it rests on.
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ class Inference(ABC):
     rules: tuple[Rule, ...]
     pair: Pair | None
     null: Array  # The values that the tests are of.
+    allowance: Array  # For extrapolation. Each limit moves out by so much.
+    sizes: Array  # As in `Pair`.
 
     @abstractmethod
     def combined(self, matrix: Array, names: Sequence[str]) -> Inference:
@@ -73,7 +78,7 @@ class Inference(ABC):
 
     @property
     def is_log(self) -> bool:
-        return Rule.LOG in self.rules
+        return any(rule.is_log for rule in self.rules)
 
     @property
     def std_error(self) -> Array:
@@ -86,65 +91,73 @@ class Inference(ABC):
         """The derivative of each reported estimate in the held one."""
         return self.natural(self.estimate) if self.is_log else np.ones(len(self.estimate))
 
+    @property
+    def nearest_null(self) -> Array:
+        """Of the values within the allowance of the null, that nearest to the estimate."""
+        return np.asarray(
+            self.null + np.clip(self.estimate - self.null, -self.allowance, self.allowance)
+        )
+
     def statistic(self) -> Array:
         """The quantile at which each interval just reaches its null."""
-        statistic = (self.estimate - self.null) / self.std_error
+        null = self.nearest_null
         with np.errstate(all="ignore"):
-            on_logit = (logit(self.estimate) - logit(self.null)) / _logit_error(
-                self.estimate, self.std_error
-            )
-            statistic = np.where(
-                self.follows(Rule.RISK) & np.isfinite(on_logit), on_logit, statistic
-            )
-            if (chosen := self.follows(Rule.RISK_DIFFERENCE)).any():
+            statistic = np.where(self.estimate == null, 0, (self.estimate - null) / self.std_error)
+            if (chosen := self.follows(Rule.RISK)).any():
+                score = risks.statistic(self.estimate, self.std_error, self.sizes, null)
+                statistic = np.where(chosen & np.isfinite(score), score, statistic)
+            if (chosen := self._compares_risks).any():
                 statistic = np.where(chosen, self._mover_statistic(statistic), statistic)
             if (chosen := self.follows(Rule.ANDERSON_RUBIN)).any():
                 statistic = np.where(chosen, self._anderson_rubin_statistic(), statistic)
-        return np.asarray(statistic)
+        return np.asarray(statistic * np.where(np.isnan(self.std_error), np.nan, 1))
 
     def p_value(self) -> Array:
         return two_sided_p(self.statistic(), self.df)
 
     def limits(self, alpha: float) -> Array:
         """The lower and the upper confidence limits: (2, estimates)."""
-        quantiles = np.array([[-1], [1]]) * critical_value(alpha, self.df)
+        limits = self._sampling_limits(alpha) + _SIDES * self.allowance
+        limits = np.where(self.follows(Rule.RISK), limits.clip(0, 1), limits)
+        return np.where(self.follows(Rule.RISK_DIFFERENCE), limits.clip(-1, 1), limits)
+
+    def _sampling_limits(self, alpha: float) -> Array:
+        quantiles = _SIDES * critical_value(alpha, self.df)
         limits = self.estimate + quantiles * self.std_error
         with np.errstate(all="ignore"):
-            on_logit = _logit_limit(self.estimate, self.std_error, quantiles)
-            limits = np.where(self.follows(Rule.RISK), on_logit, limits)
-            if (chosen := self.follows(Rule.RISK_DIFFERENCE)).any():
-                margins = np.array([self._mover_margin(quantile) for quantile in quantiles])
-                limits = np.where(chosen, self.estimate + np.sign(quantiles) * margins, limits)
+            if (chosen := self.follows(Rule.RISK)).any():
+                units = risks.unit_variance(self.estimate, self.std_error, self.sizes)
+                limits = np.where(chosen, risks.wilson(self.estimate, units, quantiles), limits)
+            if (chosen := self._compares_risks).any():
+                margins = np.array([self._mover_margin()(quantile) for quantile in quantiles])
+                limits = np.where(chosen, self.estimate + _SIDES * margins, limits)
             if (chosen := self.follows(Rule.ANDERSON_RUBIN)).any():
                 roots, is_bounded = self.anderson_rubin_set(alpha)
                 limits = np.where(chosen, np.where(is_bounded, roots, quantiles * np.inf), limits)
         return np.asarray(limits)
 
-    def _mover_margin(self, quantile: Array) -> Array:
-        """The distance to a risk difference's upper limit for a positive quantile, else its lower.
+    @property
+    def _compares_risks(self) -> Array:
+        return np.array([rule.compares_risks for rule in self.rules])
 
-        What the two risks share, such as a centre's level, cancels in their difference. So their
-        errors are scaled until the squares add up to its variance.
-        """
+    def _mover_margin(self) -> Callable[[Array], Array]:
         assert self.pair is not None
-        risks, errors = self.pair.values, self.pair.errors
-        errors = errors * self.std_error / np.hypot(*errors)
-        limits = _logit_limit(risks, errors, np.array([quantile, -quantile]))
-        return np.asarray(np.hypot(*(limits - risks)))
+        pair, rule = self.pair, next(rule for rule in self.rules if rule.compares_risks)
+        return risks.mover_margin(pair.values, pair.errors, pair.sizes, self.std_error, rule)
 
     def _mover_statistic(self, plain: Array) -> Array:
-        distance = np.abs(self.estimate - self.null)
+        distance, margin = np.abs(self.estimate - self.nearest_null), self._mover_margin()
         low, high = np.zeros(len(plain)), _FURTHEST * plain
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            is_past = self._mover_margin(-middle) >= distance
+            is_past = margin(-middle) >= distance
             low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
         return high
 
     def _anderson_rubin_statistic(self) -> Array:
         """Of numerator - null * denominator, which is 0 if the ratio is the null."""
         assert self.pair is not None
-        (top, bottom), variances, null = self.pair.values, self.pair.errors**2, self.null
+        (top, bottom), variances, null = self.pair.values, self.pair.errors**2, self.nearest_null
         variance = variances[0] - 2 * null * self.pair.covariance + null**2 * variances[1]
         return np.asarray((top - null * bottom) / np.sqrt(variance) * np.sign(bottom))
 
@@ -165,11 +178,3 @@ def picked(matrix: Array) -> Array:
     """For each linear combination, the one estimate that it simply picks, or else -1."""
     is_pick = (np.count_nonzero(matrix, axis=1) == 1) & (matrix.sum(axis=1) == 1)
     return np.where(is_pick, matrix.argmax(axis=1), -1)
-
-
-def _logit_error(risk: Array, std_error: Array) -> Array:
-    return np.asarray(std_error / (risk * (1 - risk)))
-
-
-def _logit_limit(risk: Array, std_error: Array, quantile: Array) -> Array:
-    return expit(logit(risk) + quantile * _logit_error(risk, std_error))

@@ -36,7 +36,7 @@ def joint_test(inference: Inference, matrix: Array, values: Array) -> JointTest:
     """Test `matrix @ params = values`. One restriction gets the test that its interval inverts."""
     from scipy.special import chdtrc, fdtrc
 
-    matrix, values = _normalised(matrix, values)
+    as_given = matrix, values = _normalised(matrix, values)
     if len(matrix) == 1:
         alone = separate_tests(inference, matrix, values, [""])
         p_value, root = alone.p_value(), alone.statistic()
@@ -47,6 +47,9 @@ def joint_test(inference: Inference, matrix: Array, values: Array) -> JointTest:
         matrix, values = _on_log_scale(matrix, values)
     distance, covariance, dfs = inference.restricted(matrix, values)
     errors = np.sqrt(np.diag(covariance))
+    if 0 < (is_open := (errors > 0) | (distance != 0)).sum() < len(matrix):
+        # The others hold in every sample, as where an outcome is 0 until the treatment.
+        return joint_test(inference, *(given[is_open] for given in as_given))
     correlation = np.nan_to_num(covariance / errors / errors[:, None])
     rank = int(np.linalg.matrix_rank(correlation, tol=1e-10, hermitian=True))
     if rank < np.linalg.matrix_rank(np.column_stack([matrix, values])):
@@ -55,11 +58,25 @@ def joint_test(inference: Inference, matrix: Array, values: Array) -> JointTest:
             "there are more of them than clusters."
         )
     scaled = distance / errors
-    statistic = float(scaled @ np.linalg.pinv(correlation, 1e-10, hermitian=True) @ scaled)
-    df = float(dfs.min())
+    precision = np.linalg.pinv(correlation, 1e-10, hermitian=True)
+    if inference.allowance.any():
+        scaled = _least_departure(scaled, precision, matrix * inference.allowance / errors[:, None])
+    statistic = float(scaled @ precision @ scaled)
+    # The statistic is the squared t of the combination that departs most, and has its df.
+    direction = (precision @ scaled / errors) @ matrix
+    df = float(inference.combined(direction[None], [""]).df[0] if statistic else dfs.min())
     if np.isinf(df):
         return JointTest(statistic, float(chdtrc(rank, statistic)), rank, df)
     return JointTest(statistic / rank, float(fdtrc(rank, df, statistic / rank)), rank, df)
+
+
+def _least_departure(departure: Array, precision: Array, moves: Array) -> Array:
+    """What is left of it, if each estimate's bias may be any part of its column of `moves`."""
+    from scipy.optimize import lsq_linear
+
+    sizes, axes = np.linalg.eigh(precision)
+    root = (axes * np.sqrt(np.maximum(sizes, 0))).T
+    return np.asarray(departure - moves @ lsq_linear(root @ moves, root @ departure, (-1, 1)).x)
 
 
 def equal_groups(n_groups: int, n_estimates: int) -> Array:

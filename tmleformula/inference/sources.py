@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,8 @@ class FromInfluence(Inference):
     repeats: tuple[Estimate, ...]  # One for each split of the rows into folds.
 
     def combined(self, matrix: Array, names: Sequence[str]) -> Inference:
-        return infer([_combined(estimate, matrix).named(names) for estimate in self.repeats])
+        parts = matrix**2 * self.std_error**2
+        return infer([_combined(e, matrix, parts).named(names) for e in self.repeats])
 
     def restricted(self, matrix: Array, values: Array) -> tuple[Array, Array, Array]:
         chosen = picked(matrix)
@@ -32,7 +32,8 @@ class FromInfluence(Inference):
 def infer(repeats: Sequence[Estimate]) -> FromInfluence:
     """The inference for one estimate, or for the median of several over repeated cross-fits."""
     first, size = repeats[0], len(repeats[0])
-    joint = [stack([replace(e, pair=None), *(e.pair or ())]) for e in repeats]
+    by_repeat = [(estimate, *(estimate.pair or ())) for estimate in repeats]
+    joint = [stack([replace(e, pair=None, evened=None) for e in own]) for own in by_repeat]
     value, covariance = _median(
         np.array([estimate.value for estimate in joint]),
         np.array([estimate.covariance() for estimate in joint]),
@@ -40,7 +41,8 @@ def infer(repeats: Sequence[Estimate]) -> FromInfluence:
     pair = None
     if len(value) > size:
         errors = np.sqrt(np.diag(covariance))[size:].reshape(2, size)
-        pair = Pair(value[size:].reshape(2, size), errors, np.diag(covariance[size:, size:], size))
+        shared, sizes = np.diag(covariance[size:, size:], size), joint[0].sizes[size:]
+        pair = Pair(value[size:].reshape(2, size), errors, shared, sizes.reshape(2, size))
     rules = _possible_rules(first.rules, value[:size], pair)
     dfs = [_degrees_of_freedom(estimate, rules) for estimate in repeats]
     df = dfs[0] if len(dfs) == 1 else np.median(dfs, axis=0)
@@ -52,19 +54,21 @@ def infer(repeats: Sequence[Estimate]) -> FromInfluence:
         rules,
         pair,
         np.zeros(size),
+        np.mean([estimate.allowance for estimate in repeats], axis=0),
+        first.sizes,
         tuple(repeats),
     )
 
 
 def _possible_rules(rules: Sequence[Rule], value: Array, pair: Pair | None) -> tuple[Rule, ...]:
-    """A linear model's means can leave (0, 1). They then have no logit, and take Wald's rule."""
-    has_logit: dict[Rule, Any] = {Rule.RISK: (value > 0) & (value < 1)}
-    if pair is not None:
-        has_logit[Rule.RISK_DIFFERENCE] = ((pair.values > 0) & (pair.values < 1)).all(axis=0)
-    return tuple(
-        Rule.WALD if rule in has_logit and not has_logit[rule][j] else rule
-        for j, rule in enumerate(rules)
-    )
+    """A linear model's means can leave [0, 1]. They are then no risks, and take the plain rule."""
+
+    def is_possible(rule: Rule, j: int) -> bool:
+        if rule.compares_risks and pair is not None:
+            return bool(((pair.values[:, j] >= 0) & (pair.values[:, j] <= 1)).all())
+        return rule is not Rule.RISK or bool(0 <= value[j] <= 1)
+
+    return tuple(rule if is_possible(rule, j) else rule.symmetric for j, rule in enumerate(rules))
 
 
 def _degrees_of_freedom(estimate: Estimate, rules: Sequence[Rule]) -> Array:
@@ -91,16 +95,21 @@ def _median(values: Array, covariances: Array) -> tuple[Array, Array]:
     return median, widened.mean(axis=0) * scales * scales[:, None]
 
 
-def _combined(estimate: Estimate, matrix: Array) -> Estimate:
-    """`matrix @ estimate`, in which a combination that picks one estimate keeps its rule."""
-    chosen = picked(matrix)
+def _combined(estimate: Estimate, matrix: Array, parts: Array) -> Estimate:
+    """`matrix @ estimate`, in which a combination that picks one estimate keeps its rule.
+
+    Each estimate's degrees of freedom count by its part in the combination's variance.
+    """
+    chosen, plain = picked(matrix), estimate.rules[0].symmetric
     combined: Estimate = matrix @ estimate
-    if Rule.LOG in estimate.rules:
-        return combined.with_rule(Rule.LOG)
-    if (chosen < 0).all():
-        return combined
-    rules = tuple(Rule.WALD if j < 0 else estimate.rules[j] for j in chosen)
-    return replace(combined, rules=rules, pair=estimate[chosen].pair)
+    with np.errstate(all="ignore"):
+        df = np.round(parts.sum(axis=1) / (parts @ (1 / estimate.df)), 9)
+    return replace(
+        combined,
+        df=np.where(chosen < 0, np.fmax(df, combined.df), combined.df),
+        rules=tuple(plain if j < 0 else estimate.rules[j] for j in chosen),
+        pair=None if (chosen < 0).all() else estimate[chosen].pair,
+    )
 
 
 @dataclass(frozen=True)
@@ -111,33 +120,39 @@ class FromResamples(Inference):
     failed: int
 
     def combined(self, matrix: Array, names: Sequence[str]) -> Inference:
-        draws = self.draws @ matrix.T
-        return from_resamples(names, matrix @ self.estimate, self.is_log, draws, self.failed)
+        centre = replace(
+            self,
+            names=tuple(names),
+            estimate=matrix @ self.estimate,
+            allowance=np.abs(matrix) @ self.allowance,
+        )
+        return from_resamples(centre, self.draws @ matrix.T, self.failed)
 
-    def limits(self, alpha: float) -> Array:
+    def _sampling_limits(self, alpha: float) -> Array:
         levels = [alpha / 2, 1 - alpha / 2]
         return np.asarray(np.quantile(self.draws, levels, axis=0, method="weibull"))
 
     def p_value(self) -> Array:
         """The alpha at which a limit is the null, and no less than the resamples can show."""
         levels = np.arange(1, len(self.draws) + 1) / (len(self.draws) + 1)
-        centred = np.sort(self.draws - self.null, axis=0).T
+        centred = np.sort(self.draws - self.nearest_null, axis=0).T
         below = np.array([np.interp(0, draws, levels) for draws in centred])
         return np.asarray(2 * np.minimum(below, 1 - below))
 
 
-def from_resamples(
-    names: Sequence[str], estimate: Array, is_log: bool, draws: Array, failed: int
-) -> FromResamples:
-    size = len(names)
+def from_resamples(centre: Inference, draws: Array, failed: int) -> FromResamples:
+    """`centre` gives the estimates, their names and scale, and their allowance."""
+    size = len(centre.names)
     return FromResamples(
-        tuple(names),
-        estimate,
+        centre.names,
+        centre.estimate,
         np.atleast_2d(np.cov(draws, rowvar=False)),
         np.full(size, np.inf),
-        (Rule.LOG if is_log else Rule.WALD,) * size,
+        (centre.rules[0].symmetric,) * size,
         None,
         np.zeros(size),
+        centre.allowance,
+        np.full(size, np.inf),
         draws,
         failed,
     )
@@ -161,7 +176,7 @@ def from_imputations(members: Sequence[Inference]) -> FromImputations:
     total = np.mean([member.covariance for member in members], axis=0) + between
     # A rule is kept if every table has it. MOVER's is not: it is made for a single table's counts.
     rules = tuple(
-        own[0] if len(set(own)) == 1 and own[0] is not Rule.RISK_DIFFERENCE else Rule.WALD
+        own[0] if len(set(own)) == 1 and not own[0].compares_risks else own[0].symmetric
         for own in zip(*(member.rules for member in members), strict=True)
     )
     pair = None
@@ -173,6 +188,7 @@ def from_imputations(members: Sequence[Inference]) -> FromImputations:
             values.mean(axis=0),
             np.sqrt(np.mean(np.array([own.errors for own in pairs]) ** 2 + gaps**2, axis=0)),
             np.mean(np.array([own.covariance for own in pairs]) + gaps.prod(axis=1), axis=0),
+            pairs[0].sizes,
         )
     share = np.diag(between) / np.diag(total)
     complete = np.mean([member.df for member in members], axis=0)
@@ -187,6 +203,8 @@ def from_imputations(members: Sequence[Inference]) -> FromImputations:
         rules,
         pair,
         first.null,
+        np.mean([member.allowance for member in members], axis=0),
+        np.mean([member.sizes for member in members], axis=0),
         tuple(members),
         share,
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.design_matrix import Column
+from tmleformula.errors import EstimationError
 from tmleformula.nuisance import degenerate
 from tmleformula.nuisance.basis import Basis, find_basis
 from tmleformula.nuisance.families import Family, Gaussian
@@ -32,10 +34,15 @@ class Learning:
     repeats: int
     seed: int
     n_jobs: int | None
+    checked: frozenset[str] = frozenset()  # The models that may take more terms, if not written.
 
     @property
     def is_glm(self) -> bool:
         return all(learners == GLM_ONLY for learners in self.learners.values())
+
+    def on_all_rows(self) -> Learning:
+        """GLMs without folds, which are what the checks look at."""
+        return replace(self, learners=dict.fromkeys(self.learners, GLM_ONLY), folds=None, repeats=1)
 
 
 @dataclass(frozen=True)
@@ -43,11 +50,17 @@ class Fit:
     """A nuisance's predictions (arms, rows), and what made them."""
 
     predictions: Array
-    glms: tuple[GLM, ...] = ()  # Those fitted on all rows. Without any, predictions count as fixed.
+    glms: tuple[GLM, ...] = ()  # Those fitted on all rows.
     family: Family | None = None  # That of the GLMs, if GLMs alone made the predictions.
     is_cross_fitted: bool = False
     constant_arms: tuple[int, ...] = ()  # Where the response is a constant, and has no model.
     in_sample: Array | None = None  # Under cross-fitting, rows that took the whole sample's GLM.
+    stand_ins: tuple[GLM, ...] = ()  # Under cross-fitting, what carries its error into a variance.
+
+    @property
+    def regressions(self) -> tuple[GLM, ...]:
+        """What a check for missing terms looks at."""
+        return self.glms
 
     def reweighted(self, factors: Array) -> Fit:
         """With each GLM fitted again, on its weights times `factors`."""
@@ -162,7 +175,14 @@ def _fit_whole(task: Task, basis: Basis, sample: Sample) -> GLM:
     degenerate.check_not_saturated(task, basis)
     glm = fit_glm(task, basis)
     degenerate.check(task, basis, [glm.predictions], sample.labels, out_of_fold=False)
+    if task.is_class and not (task.is_inverted or glm.solution.is_finite) and _separates(glm):
+        # As a few non-compliers let a first stage do. Its residuals would then show no noise.
+        return _fit_whole(replace(task, shrinks=True), basis, sample)
     return glm
+
+
+def _separates(glm: GLM) -> bool:
+    return bool((glm.task.own_fit(glm.predictions)[glm.task.weights > 0] > 0.5).all())
 
 
 def _cross_fit(
@@ -175,19 +195,42 @@ def _cross_fit(
 
     for task, basis, mixture in zip(tasks, bases, mixtures[0], strict=True):
         degenerate.check(task, basis, mixture.members.values(), sample.labels, out_of_fold=True)
+    wholes = [_stand_in(*pair, sample) for pair in zip(contests, bases, strict=True)]
     by_nuisance: dict[str, list[Mixture]] = {}
     by_repeat: list[list[Fit]] = []
     for in_repeat in mixtures:
         by_repeat.append([])
-        for contest, mixture in zip(contests, in_repeat, strict=True):
+        for contest, mixture, whole in zip(contests, in_repeat, wholes, strict=True):
             family = contest.task.family if contest.learners == GLM_ONLY else None
             predictions = mixture.predictions
             if family is None or isinstance(family, Gaussian):
                 predictions = _with_level_effects(contest.task, predictions, sample.tiny_levels)
-            by_repeat[-1].append(Fit(predictions, (), family, True, (), mixture.in_sample))
+            stand_ins = tuple(replace(g, predictions=predictions, is_stand_in=True) for g in whole)
+            by_repeat[-1].append(
+                Fit(predictions, (), family, True, (), mixture.in_sample, stand_ins)
+            )
             by_nuisance.setdefault(contest.task.name, []).append(mixture)
     performances = [p for name, own in by_nuisance.items() for p in performances_of(name, own)]
     return by_repeat, performances, failures
+
+
+def _stand_in(contest: Contest, basis: Basis, sample: Sample) -> list[GLM]:
+    """The GLM on all rows, for a cross-fit that is taken to err as it would.
+
+    An outcome's error counts where the weights are wrong, so every outcome model has one. The
+    weights' own error mostly cancels noise, and learners get no credit for that.
+    """
+    task, is_glm = contest.for_glm, contest.learners == GLM_ONLY
+    import os
+
+    mode = os.environ.get("SI", "both")
+    if mode == "none" or (mode == "q" and task.is_inverted):
+        return []
+    if sample.dose is not None or basis.is_saturated or (task.is_inverted and not is_glm):
+        return []
+    with suppress(EstimationError):
+        return [fit_glm(task if is_glm or task.is_class else replace(task, family=Gaussian()))]
+    return []
 
 
 def _with_level_effects(task: Task, predictions: Array, levels: Array | None) -> Array:
@@ -240,6 +283,7 @@ def _by_nuisance(tasks: Sequence[Task], fits: Sequence[Fit]) -> dict[str, Fit]:
             own[0][1] if own else Fit(predictions, family=example.family),
             predictions=predictions,
             glms=tuple(glm for _, fit in own for glm in fit.glms),
+            stand_ins=tuple(glm for _, fit in own for glm in fit.stand_ins),
             constant_arms=tuple(np.flatnonzero(is_constant).tolist()),
         )
     return joined

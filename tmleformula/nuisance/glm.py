@@ -23,6 +23,9 @@ class GLM:
     basis: Basis
     solution: Solution
     predictions: Array  # (the task's outputs, rows)
+    # Whether the predictions are a cross-fit's, for which this fit on all rows stands in. A row
+    # then moves the others' predictions as it would here, and does not move its own.
+    is_stand_in: bool = False
 
     @property
     def design(self) -> Design:
@@ -73,7 +76,10 @@ class GLM:
 
         It is how far the row's own score moves its own predictors.
         """
-        return self.solution.inverse.entries.quadratic(self.design.take(rows))
+        design = self.design.take(rows)
+        if self.is_stand_in:
+            return np.zeros((self.task.family.width, self.task.family.width, design.n_rows))
+        return self.solution.inverse.entries.quadratic(design)
 
     def main_terms(self) -> list[str]:
         """The terms that move the linear predictor most."""

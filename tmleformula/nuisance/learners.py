@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,20 +35,34 @@ GLM_ONLY = (Learner("glm"),)
 
 def read_learners(learner: Any) -> dict[str, tuple[Learner, ...]]:
     """The learners to stack for each nuisance."""
+    return {nuisance: _stack(items) for nuisance, items in _by_nuisance(learner).items()}
+
+
+def checked_models(learner: Any) -> frozenset[str]:
+    """The nuisances whose learners start from a GLM that is checked for missing terms."""
+    return frozenset(
+        nuisance
+        for nuisance, items in _by_nuisance(learner).items()
+        if any(isinstance(item, str) and item.lower() in ("auto", "super") for item in items)
+    )
+
+
+def _by_nuisance(learner: Any) -> dict[str, Sequence[Any]]:
     given = dict.fromkeys(NUISANCES, learner) if isinstance(learner, str) else learner
     if not isinstance(given, Mapping) or not set(given) <= set(NUISANCES):
         raise TMLEError(
-            f"learner must be 'glm', 'super', or a dict with any of the keys "
+            f"learner must be 'auto', 'glm', 'super', or a dict with any of the keys "
             f"{listed(map(repr, NUISANCES))}, such as {{'outcome': RandomForestRegressor()}}."
         )
-    return {nuisance: _stack(given.get(nuisance, "glm")) for nuisance in NUISANCES}
+    each = {nuisance: given.get(nuisance, "auto") for nuisance in NUISANCES}
+    return {n: own if isinstance(own, list | tuple) and own else [own] for n, own in each.items()}
 
 
-def _stack(given: Any) -> tuple[Learner, ...]:
+def _stack(given: Sequence[Any]) -> tuple[Learner, ...]:
     learners: dict[str, Learner] = {}
-    for item in given if isinstance(given, list | tuple) and given else [given]:
+    for item in given:
         word = item.lower() if isinstance(item, str) else None
-        if word in ("glm", "super"):
+        if word in ("auto", "glm", "super"):
             names = ["glm", *(LIBRARY if word == "super" else ())]
             learners.update({name: Learner(name) for name in names})
         elif hasattr(item, "fit") and hasattr(item, "get_params") and not isinstance(item, type):
@@ -58,8 +72,8 @@ def _stack(given: Any) -> tuple[Learner, ...]:
             learners[name] = Learner(name, item, _scikit_learn().get_config())
         else:
             raise TMLEError(
-                f"{item!r} is not a learner. Use 'glm', 'super', a scikit-learn estimator such "
-                "as RandomForestRegressor(), or a list of them."
+                f"{item!r} is not a learner. Use 'auto', 'glm', 'super', a scikit-learn estimator "
+                "such as RandomForestRegressor(), or a list of them."
             )
     if list(learners) != ["glm"]:
         _scikit_learn()

@@ -43,6 +43,9 @@ class LeftOut:
 def leave_clusters_out(glm: GLM, clusters: Array) -> LeftOut:
     width, n_rows = glm.task.family.width, len(clusters)
     factor, others = glm.design.split_factor()
+    if glm.is_stand_in:  # Its predictions are from outside the cluster already.
+        unmoved = np.zeros((len(glm.task.designs(others)), width, n_rows))
+        return LeftOut(glm.scores(slice(None))[0], unmoved)
     inverse = glm.solution.inverse
     covariance = inverse.entries.corner / (1 + _RIDGE)
     residuals = np.empty((width, n_rows))

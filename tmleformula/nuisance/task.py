@@ -26,7 +26,8 @@ class Task:
     """
 
     name: str  # The nuisance's: "outcome", "treatment", "missing" or "first stage".
-    learner: str  # Whose learners it takes: "outcome", "treatment" or "missing".
+    model: str  # Whose terms it has: "outcome", "treatment" or "missing".
+    learner: str  # Whose learners it takes, likewise.
     design: Design
     family: Family
     response: Array

@@ -17,6 +17,7 @@ def model_outcome(sample: Sample, family: Family | None) -> Task:
     """Step 1: Q, the mean outcome in each arm, given the covariates."""
     return Task(
         name="outcome",
+        model="outcome",
         learner="outcome",
         design=sample.outcome_design,
         family=_outcome_family(sample, family),
@@ -33,6 +34,7 @@ def model_treatment(sample: Sample) -> Task:
     """Step 2: g, the probability of each arm, given the covariates."""
     return Task(
         name="treatment",
+        model="treatment",
         learner="treatment",
         design=sample.treatment_design,
         family=Binomial() if sample.n_arms == 2 else Multinomial(sample.n_arms - 1),
@@ -53,6 +55,7 @@ def model_missingness(sample: Sample) -> list[Task]:
     as_written = replace(
         model_treatment(sample),
         name="missing",
+        model="missing",
         learner="missing",
         design=sample.missing_design,
         family=Binomial(),

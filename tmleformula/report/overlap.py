@@ -12,8 +12,8 @@ from tmleformula.errors import counted, listed
 from tmleformula.parallel import computing
 from tmleformula.report.frames import balances
 from tmleformula.targeting.clever import EVERYONE, Population, weigh
+from tmleformula.targeting.extrapolation import Gaps, find_extrapolation
 
-_MAX_FLOORED_SHARE = 0.01
 _MAX_IMBALANCE = 0.25
 
 
@@ -30,30 +30,32 @@ def overlap_notes(analysis: Analysis) -> Iterator[str]:
 
 def overlap_warning(analysis: Analysis) -> str | None:
     """The warning for a target population that the data do not cover."""
-    shares = [run.overlap.floored_share if run.overlap else 0.0 for run in analysis.runs]
-    if max(shares) <= _MAX_FLOORED_SHARE:
+    found = [run.options.extrapolation for run in analysis.runs]
+    if not any(shares := [own.share if own else 0.0 for own in found]):
         return None
     run = analysis.runs[int(np.argmax(shares))]
     with computing():
         advice = _advice(run)
     labels = run.sample.labels
-    observed = "" if run.sample.observed is None else " with an observed outcome"
+    observed = "" if run.sample.missing_design is None else " with an observed outcome"
+    allowed = "allows for that" if run.options.vcov == "hc3" else 'would allow for that under "hc3"'
     return (
         f"Poor overlap: {max(shares):.1%} of the target population{labels.within} has almost no "
         f"chance of being in some arm of {labels.exposure.name}{observed}, so the estimate leans "
-        f"on the outcome model's extrapolation. {advice}"
+        f"on the outcome model's extrapolation. The interval {allowed}. {advice}"
     )
 
 
 def _advice(run: Run) -> str:
+    """A population for which no allowance is needed."""
     weighting, sample = run.weighting(), run.sample
+    gaps = run.design.gaps(sample, weighting.fits)
 
-    def is_covered(population: Population, *nuisances: str) -> bool:
-        fits = {name: fit for name, fit in weighting.fits.items() if name in nuisances}
-        overlap = weigh(sample, fits, population, weighting.bound).overlap
-        return overlap.floored_share <= _MAX_FLOORED_SHARE
+    def is_covered(population: Population, gaps: Gaps | None) -> bool:
+        fits = {n: fit for n, fit in weighting.fits.items() if n != "missing" or gaps}
+        return find_extrapolation(weigh(sample, fits, population, weighting.bound), gaps) is None
 
-    if "missing" in weighting.fits and is_covered(weighting.population, "treatment"):
+    if gaps and is_covered(weighting.population, None):
         return "Keep to the kinds of row whose outcome is sometimes observed."
     trim = "trim=0.1" if (run.options.trim or 0) < 0.1 else "a larger trim"
     if sample.n_arms > 2:
@@ -63,7 +65,7 @@ def _advice(run: Run) -> str:
         advice = f'estimand="ate" with {advice}'
     if weighting.population == EVERYONE and sample.uptake is None:
         for arm, (estimand, word) in ((1, ("att", "treated")), (0, ("atc", "controls"))):
-            if is_covered(Population(arm), "treatment", "missing"):
+            if is_covered(Population(arm), gaps):
                 option = f'estimand="{estimand}"'
                 if not sample.labels.exposure.reference_is_known:
                     option = f"population={sample.labels.exposure.levels[arm]!r}"

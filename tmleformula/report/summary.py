@@ -21,8 +21,12 @@ from tmleformula.report.layout import Fact, Summary
 _FEW_DF = 60  # From here on, Student's quantile is within about 2% of the normal one.
 _INTERVALS = {
     Rule.LOG: "made on the log scale, as is the test of a ratio of 1",
-    Rule.RISK: "made on the logit scale",
-    Rule.RISK_DIFFERENCE: "from both arms' logit-scale limits (MOVER), as is the test",
+    Rule.RISK: "Wilson's, which holds with few events",
+    **{
+        rule: "from each arm's Wilson interval, as is the test"
+        for rule in Rule
+        if rule.compares_risks
+    },
     Rule.ANDERSON_RUBIN: "Anderson-Rubin, valid under a weak instrument, as is the test",
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,11 +15,12 @@ from tmleformula.formula.expression import Expression
 from tmleformula.formula.matrix import DesignBuilder
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.table import Table
-from tmleformula.formula.terms import label
+from tmleformula.formula.terms import Term, label
+from tmleformula.formula.writing import is_level, written_terms
 from tmleformula.sample import variables
 from tmleformula.sample.covariates import Covariates
 from tmleformula.sample.doses import dose_terms, read_dose
-from tmleformula.sample.record import Labels, Sample
+from tmleformula.sample.record import Labels, Sample, Wording
 from tmleformula.sample.rows import KEEP_OUTCOMES
 from tmleformula.sample.sampling import (
     merge_absorbed_pairs,
@@ -43,6 +45,7 @@ class Groups:
     codes: Array
     levels: tuple[tuple[str, ...], ...]  # For each group, its level of each column.
     terms: frozenset[str]  # The models' terms that use those columns.
+    conditions: tuple[str, ...]  # For each group, the code for whether a row is in it.
 
     def described(self, group: int) -> str:
         return ", ".join(map(" = ".join, zip(self.columns, self.levels[group], strict=True)))
@@ -77,7 +80,9 @@ def build_study(request: Request, settled: Settled, *, for_glm: bool, as_dose: b
             for _, term in settled.roles.terms()
             if any(name in by for factor in term for name in factor.columns)
         )
-        groups = Groups(by, codes, tuple(levels), terms)
+        firsts = np.unique(codes, return_index=True)[1]
+        conditions = tuple(_is_like(settled.table, by, int(row)) for row in firsts)
+        groups = Groups(by, codes, tuple(levels), terms, conditions)
     labels = sample.labels
     notes = (*settled.notes, *labels.treatment.notes, *sampling_notes(sample.units))
     if sample.time is not None:
@@ -94,6 +99,25 @@ def build_study(request: Request, settled: Settled, *, for_glm: bool, as_dose: b
         is_known = True if weights.missing is None else ~weights.missing
         n_incomplete -= int(np.count_nonzero((weights.values == 0) & is_known))
     return Study(sample, groups, settled.index, notes, n_incomplete, settled.covariates)
+
+
+def _is_like(table: Table, names: Sequence[str], row: int) -> str:
+    """The code for whether a row has the same values in these columns as a given one."""
+    tests = [
+        is_level(Expression.of_column(n), pd.Series(table.columns[n]).iloc[row]) for n in names
+    ]
+    return tests[0] if len(tests) == 1 else " & ".join(f"({test})" for test in tests)
+
+
+def wording_of(roles: Roles, terms: Mapping[str, Sequence[Term]]) -> Wording:
+    """From the terms of each model that the call has."""
+    given = {
+        "outcome": roles.outcome_model,
+        "treatment": roles.treatment_model,
+        "missing": roles.missing_model,
+    }
+    written = {model: written_terms(own, roles.exposure) for model, own in terms.items()}
+    return Wording(written, frozenset(model for model in terms if given[model] is None))
 
 
 def _assemble(request: Request, settled: Settled, for_glm: bool, as_dose: bool) -> Sample:
@@ -127,6 +151,10 @@ def _assemble(request: Request, settled: Settled, for_glm: bool, as_dose: bool) 
     has_gaps = (settled.observed is not None or time is not None) and dose is None
     missing_terms = roles.missing_terms if has_gaps else ()
     outcome_design = builder.design(outcome_terms, with_arms=dose is None)
+    models = {"outcome": outcome_terms, "treatment": treatment_terms}
+    wording = wording_of(roles, models | ({"missing": missing_terms} if has_gaps else {}))
+    in_arms = [table.columns[ARM][int(np.argmax(arm == own))] for own in range(n_arms)]
+    arms = tuple(is_level(roles.exposure.core(), value) for value in in_arms)
     sample = Sample(
         labels=Labels(
             outcome=roles.outcome.label,
@@ -137,6 +165,7 @@ def _assemble(request: Request, settled: Settled, for_glm: bool, as_dose: bool) 
             missing_terms=tuple(map(label, missing_terms)),
             weights=None if weights is None else weights.name,
             time=None if roles.time is None else roles.time.label,
+            wording=replace(wording, arms=arms),
         ),
         units=read_units(settled),
         weights=row_weights(settled),

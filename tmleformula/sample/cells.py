@@ -1,5 +1,7 @@
 """Whether each arm holds enough rows, events and clusters for a mean and its standard error."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tmleformula.arrays import Array
@@ -28,21 +30,24 @@ def check_arms(sample: Sample, min_rows: int = MIN_ARM_ROWS) -> None:
         )
 
 
-def check_events(sample: Sample) -> None:
-    """Refuse an outcome with two values, of which an arm has only one."""
+def varying_arms(sample: Sample) -> Array:
+    """For each arm, whether it holds both values of an outcome that has only two."""
     if not sample.outcome_values:
-        return
-    labels, counts = sample.labels, sample.arm_totals(sample.observed).astype(int)
-    is_event = sample.outcome == sample.outcome_values[1]
-    events = sample.arm_totals(is_event & (sample.observed_weights > 0))
-    if (is_constant := (events == 0) | (events == counts)).any():
-        arm = int(is_constant.argmax())
-        every = bool(events[arm])
+        return np.ones(sample.n_arms, bool)
+    is_event = (sample.outcome == sample.outcome_values[1]) & (sample.observed_weights > 0)
+    events = sample.arm_totals(is_event)
+    return np.asarray((events > 0) & (events < sample.arm_totals(sample.observed)))
+
+
+def check_events(sample: Sample, consequence: str) -> None:
+    """Refuse an outcome with two values, of which an arm has only one."""
+    if not (varies := varying_arms(sample)).all():
+        arm, labels = int(varies.argmin()), sample.labels
+        own = sample.outcome[(sample.arm == arm) & (sample.observed_weights > 0)]
+        which = "only" if own[0] == sample.outcome_values[1] else "no"
         raise DataError(
-            f"The arm {labels.arm(arm)}{labels.within} has {'only' if every else 'no'} events: "
-            f"{labels.outcome} is {level_name(sample.outcome_values[every])} in all its "
-            f"{counts[arm]:,} rows, so no standard error can be estimated. "
-            "Use an exact method, such as Fisher's test."
+            f"The arm {labels.arm(arm)}{labels.within} has {which} events: {labels.outcome} is "
+            f"{level_name(own[0])} in all its {len(own):,} rows, so {consequence}"
         )
 
 
@@ -55,13 +60,34 @@ def arm_clusters(sample: Sample, clusters: Array, counted: Array | None = None) 
     return np.asarray(is_present.sum(axis=1))
 
 
-def cluster_df(sample: Sample) -> float:
-    """One less than the fewest clusters in which an arm can be compared with another."""
-    if not sample.units.is_clustered:
-        return np.inf
-    compared = sample.has_counterpart()
-    counts = [arm_clusters(sample, codes, compared) for codes in sample.units.clusters]
-    return float(np.min(counts)) - 1
+def cluster_df(sample: Sample, vcov: str) -> Array:
+    """For each arm's mean, one less than the clusters in which it can be compared with another."""
+    counts = [by_arm for by_arm, _ in _compared_clusters(sample, vcov)]
+    return np.asarray(np.min([np.full(sample.n_arms, np.inf), *counts], axis=0) - 1)
+
+
+def contrast_df(sample: Sample, vcov: str) -> Array:
+    """For each arm against the reference: Welch's, for clusters that are equally noisy.
+
+    That is 6 for four clusters in each arm, and about one less than the treated if those are few.
+    """
+    dfs = [np.full(sample.n_arms - 1, np.inf)]
+    for by_arm, in_all in _compared_clusters(sample, vcov):
+        variances, doubts = 1 / by_arm, 1 / (by_arm**2 * (by_arm - 1))
+        welch = (variances[1:] + variances[0]) ** 2 / (doubts[1:] + doubts[0])
+        dfs.append(np.minimum(welch.round(9), in_all - 1))
+    return np.asarray(np.min(dfs, axis=0))
+
+
+def _compared_clusters(sample: Sample, vcov: str) -> Iterator[tuple[Array, int]]:
+    """In each way of clustering, the clusters with a counterpart: in each arm, and in all."""
+    ways = sample.units.clusters
+    if not ways and vcov == "hc3" and sample.tiny_levels is not None:
+        ways = (sample.tiny_levels,)
+    for codes in ways:
+        compared = sample.has_counterpart()
+        by_arm = np.maximum(arm_clusters(sample, codes, compared), 2)
+        yield by_arm, max(int(np.count_nonzero(np.bincount(codes, compared))), 2)
 
 
 def check_clusters(sample: Sample) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,25 @@ from tmleformula.design_matrix import Design
 from tmleformula.inference.units import Units
 from tmleformula.sample.factors import Factor, find_factors
 from tmleformula.sample.variables import Variable
+
+
+@dataclass(frozen=True)
+class Wording:
+    """The call in the formula's language, by model: "outcome", "treatment" and "missing"."""
+
+    terms: Mapping[str, tuple[str, ...]]
+    defaults: frozenset[str]  # The models that the user did not write.
+    arms: tuple[str, ...] = ()  # For each arm, whether a row is in it.
+    among: str = ""  # Whether a row is in this subgroup.
+
+
+@dataclass(frozen=True)
+class Added:
+    """A term that the checks added to a model."""
+
+    code: str
+    words: str
+    sources: tuple[str, ...]  # The terms that it is made from.
 
 
 @dataclass(frozen=True)
@@ -26,6 +46,8 @@ class Labels:
     missing_terms: tuple[str, ...]
     weights: str | None
     time: str | None = None
+    wording: Wording = field(default_factory=lambda: Wording({}, frozenset()))
+    added: Mapping[str, tuple[Added, ...]] = field(default_factory=dict)  # By checked model.
     terms_as_means: tuple[str, ...] = ()  # Factors whose dummies gave way to their levels' means.
     within: str = ""  # Such as " in the group sex = F", where the sample is part of a larger one.
 

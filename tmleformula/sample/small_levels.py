@@ -92,22 +92,24 @@ def _with_means_for_levels(
     def means(values: Array) -> Array:
         return np.asarray(np.bincount(codes, weights * values)[codes] / totals)
 
-    made = []
+    made: list[tuple[str, tuple[str, ...], Array]] = []
+    added = {term.code for own in sample.labels.added.values() for term in own}
     for arm in range(sample.n_arms if sample.dose is None else 0):
         shares, name = means(sample.arm == arm), sample.labels.arm(arm)
-        made += [(f"only {name}", "", 1.0 * (shares == 1)), (f"share of {name}", "", shares)]
+        made += [(f"only {name}", (), 1.0 * (shares == 1)), (f"share of {name}", (), shares)]
     for column, values in design.dense_covariates():
         own = means(values)
         varies = min(np.ptp(own), np.ptp(values - own)) > _ROUNDING * np.ptp(values)
-        if varies and not column.sources:
-            made.append((f"mean of {column.name}", column.term, own + column.centre))
+        if varies and (not column.sources or column.term in added):
+            sources = (column.term, *column.sources)
+            made.append((f"mean of {column.name}", sources, own + column.centre))
     if not made:
         return design
     matrix = np.array([values * is_tiny for *_, values in made])
     centres = matrix.mean(axis=1)
     columns = [
-        Column(f"{name} in {factor.term}", name, centre, sources=(factor.term, term))
-        for (name, term, _), centre in zip(made, centres, strict=True)
+        Column(f"{name} in {factor.term}", name, centre, sources=(factor.term, *sources))
+        for (name, sources, _), centre in zip(made, centres, strict=True)
     ]
     return design.with_shared(matrix - centres[:, None], columns)
 
@@ -118,7 +120,8 @@ def _with_levels_for_gaps(sample: Sample, design: Design) -> Sample:
     tiny = find_tiny_factors(design)
     design = reduce(_without_tiny_levels, tiny, design)
     many = [f.term for f in find_factors(design) if len(f.columns) >= _MANY_LEVELS]
-    terms = tuple(dict.fromkeys(column.term for column in design.columns[1:]))
+    added = {term.code for term in sample.labels.added.get("missing", ())}
+    terms = tuple(dict.fromkeys(c.term for c in design.columns[1:] if c.term not in added))
     return replace(
         sample,
         missing_design=design,

@@ -39,7 +39,7 @@ class Estimator:
 
     @property
     def glms(self) -> list[GLM]:
-        return [glm for fit in self.weighting.fits.values() for glm in fit.glms]
+        return [glm for fit in self.weighting.fits.values() for glm in fit.glms + fit.stand_ins]
 
     def step_information(self, score_by_step: Array) -> Array:
         """From each arm's derivative of its score, that of all the arms that share its step."""

@@ -48,7 +48,7 @@ def refit_heavy(
     change_without: Callable[[Weighting], Array],
 ) -> None:
     """Mend `changes` (estimates, rows) in place, for the clusters too heavy for one step."""
-    if not any(glm.task.name == "treatment" for glm in estimator.glms):
+    if not any(glm.task.name == "treatment" and not glm.is_stand_in for glm in estimator.glms):
         return
     totals = sum_by(estimator.weighting.balancing_weights(slice(None)), clusters)
     shares = (totals / totals.sum(axis=1, keepdims=True)).max(axis=0)

@@ -7,18 +7,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from tmleformula.arrays import Array, sum_blocks
+from tmleformula.arrays import Array, own_arm, sum_blocks
 from tmleformula.inference.estimate import Estimate
 from tmleformula.sample.cells import cluster_df
 from tmleformula.targeting.clever import Weighting
 from tmleformula.targeting.estimator import Estimator, Slopes, average
+from tmleformula.targeting.extrapolation import residual_sd
 from tmleformula.targeting.jackknife import by_tiny_levels, jackknife
 from tmleformula.targeting.sandwich import sandwich
 
 
 def arm_means(
-    weighting: Weighting, method: Callable[[Weighting], Estimator], vcov: str
+    weighting: Weighting,
+    method: Callable[[Weighting], Estimator],
+    vcov: str,
+    unrepresented: Array | None = None,
 ) -> Estimate:
+    """With the rows that are `unrepresented`, it has the allowance for them."""
     sample, estimator = weighting.sample, method(weighting)
     means = average(estimator)
 
@@ -30,8 +35,34 @@ def arm_means(
     whole = by_tiny_levels(influence, sample, vcov) if "treatment" in weighting.fits else influence
     exposure = sample.labels.exposure
     names = [f"{exposure.name}[{level}]" for level in exposure.levels]
-    df = cluster_df(sample)
-    return Estimate.of(names, means, whole, sample.units, df=df, satterthwaite=vcov == "hc3")
+    found = Estimate.of(
+        names,
+        means,
+        whole,
+        sample.units,
+        df=cluster_df(sample, vcov),
+        evened=(lambda: evened_scores(estimator)) if vcov == "hc3" else None,
+        sizes=weighting.overlap.effective_sizes,
+    )
+    if unrepresented is None:
+        return found
+    shares = unrepresented @ weighting.members / weighting.members.sum()
+    return found.allowing(shares * residual_sd(weighting, estimator.predictions))
+
+
+def evened_scores(estimator: Estimator) -> Array:
+    """Each row's score (arms, rows), with a residual of its own sign and of the typical size."""
+    weighting, sample = estimator.weighting, estimator.weighting.sample
+    scores = np.empty(estimator.predictions.shape)
+
+    def fill(rows: slice) -> list[Array]:
+        residuals = sample.outcome[rows] - own_arm(estimator.predictions[:, rows], sample.arm[rows])
+        scores[:, rows] = weighting.balancing_weights(rows) * np.where(residuals < 0, -1, 1)
+        return [residuals**2 @ weighting.residual_weights[rows]]
+
+    (squares,) = sum_blocks(fill, sample.n_rows)
+    scores *= np.sqrt(squares * sample.n_rows) / weighting.members.sum()
+    return scores
 
 
 def g_computation(weighting: Weighting) -> Estimator:

@@ -14,6 +14,11 @@ _MAX_LEVERAGE = 0.75  # So that a category with one row cannot divide by zero.
 OWN_TERM_REMOVED = 0.5
 
 
+import os
+
+PG, PQ, PE = map(float, os.environ.get("POW", "1,1,1").split(","))
+
+
 def sandwich(estimator: Estimator, means: Array, vcov: str) -> Array:
     """Each row's influence on each arm's mean: (arms, rows)."""
     weighting, sample = estimator.weighting, estimator.weighting.sample
@@ -67,10 +72,13 @@ def sandwich(estimator: Estimator, means: Array, vcov: str) -> Array:
                 spread = glm.spread(rows)
                 own_term = np.einsum("jn,jkn,kn->n", residual, spread, by_predictors[:, rows])
                 through_fit -= OWN_TERM_REMOVED * own_multipliers * own_term
-                total += through_fit / one_less(leverage(hessian, spread))
+                total += through_fit / one_less(leverage(hessian, spread)) ** PG
         if corrects:
             step_leverage = scores_by_step[rows] * step_shares.take(arm)
-            residual_part /= one_less(outcome_leverage) * one_less(step_leverage)
+            residual_part /= (
+                one_less(outcome_leverage) ** (PQ if "treatment" in weighting.fits else 1)
+                * one_less(step_leverage) ** PE
+            )
         influence[:, rows] = (total + residual_part) * (sample.n_rows / size)
 
     map_blocks(second_pass, sample.n_rows)

@@ -29,6 +29,7 @@ from tmleformula.inference.units import Units
 from tmleformula.nuisance.learners import read_learners
 from tmleformula.parallel import parallel_map
 from tmleformula.sample.panel.record import Panel
+from tmleformula.targeting.extrapolation import MAX_SHARE
 
 _ROUNDING = 1e-13  # A standard error below this share of the outcome's range is none.
 
@@ -69,6 +70,12 @@ class DidAnalysis:
         return is_used
 
     @cached_property
+    def uncovered(self) -> float:
+        """The share of the treated who have almost no control like them."""
+        cells = self.treated_cells
+        return float(np.average([c.uncovered for c in cells], weights=[c.size for c in cells]))
+
+    @cached_property
     def overall(self) -> Averages:
         return self.averaged({self.panel.rows.labels.treatment.name: self.treated_cells})
 
@@ -80,7 +87,8 @@ class DidAnalysis:
         return grouped(self.cells, lambda cell: cell.plan.event_time, "event_time[{}]".format)
 
     def averaged(self, rows: Mapping[str, Sequence[Cell]]) -> Averages:
-        return averages(rows, self.units, self.options.vcov, is_panel=self.panel.grid is not None)
+        allows = self.uncovered > MAX_SHARE and self.options.vcov == "hc3"
+        return averages(rows, self.units, self.options.vcov, allows=allows)
 
 
 def grouped(
@@ -167,7 +175,8 @@ def compare(analysis: DidAnalysis) -> dict[str, Inference]:
     for cell, run in zip(cells, run_cells(panel, plans, analysis.options, fitted), strict=True):
         assert isinstance(run, CellRun)
         for estimator, repeats in run.comparators().items():
-            own = replace(cell, estimates=repeats * (len(cell.estimates) // len(repeats)))
+            estimates = repeats * (len(cell.estimates) // len(repeats))
+            own = replace(cell, estimates=estimates, allowance=0.0)
             by_estimator.setdefault(estimator, []).append(own)
     found = {label: analysis.averaged({name: own}).inference for label, own in by_estimator.items()}
     fixed_effects = two_way_fixed_effects(panel, name)

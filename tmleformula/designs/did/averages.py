@@ -41,20 +41,25 @@ class _Support:
 
 
 def averages(
-    rows: Mapping[str, Sequence[Cell]], units: Units, vcov: str, *, is_panel: bool
+    rows: Mapping[str, Sequence[Cell]], units: Units, vcov: str, *, allows: bool
 ) -> Averages:
-    """One average for each of `rows`, which names its cells. `units` are those of all cells."""
+    """One average for each of `rows`, which names its cells. `units` are those of all cells.
+
+    `allows` says whether the averages take on the cells' allowances for extrapolation.
+    """
     by_row, counts = [], []
     for name, cells in rows.items():
         support = _support(cells, units)
         has_few = vcov == "hc3" or units.is_clustered or support.n_treated == 1
+        allowance = np.average([cell.allowance for cell in cells], weights=_sizes(cells)) * allows
         by_row.append(
             [
                 replace(
                     _average(cells, repeat, support.treated, units, vcov),
                     names=(name,),
                     df=np.array([min(support.df if has_few else np.inf, units.df)]),
-                    satterthwaite=vcov == "hc3" and not (is_panel or units.is_clustered),
+                    evened=None,
+                    allowance=np.array([allowance]),
                 )
                 for repeat in range(len(cells[0].estimates))
             ]

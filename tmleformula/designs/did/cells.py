@@ -22,6 +22,7 @@ from tmleformula.inference.units import Units
 from tmleformula.nuisance.fit import Nuisances
 from tmleformula.sample.panel.record import Panel, two_periods
 from tmleformula.sample.record import Sample
+from tmleformula.targeting.extrapolation import residual_sd, unrepresented
 
 _ALMOST_NO_CHANCE = 0.025  # A small cell's floor is up to 0.2, and reaching that is no alarm.
 _SPARE_ROWS = 2  # An outcome model needs residuals, and so more rows than coefficients.
@@ -56,6 +57,7 @@ class Cell:
     nuisances: Nuisances  # Its predictions are kept only if learners made them.
     fluctuation: str | None
     uncovered: float  # The share of the treated who have almost no counterpart.
+    allowance: float  # For extrapolating to them.
     lacks_propensity: bool  # Whether it was too small for the treatment model that was asked for.
     lacks_folds: bool  # Likewise for cross-fitting.
 
@@ -178,6 +180,7 @@ def _cell(panel: Panel, plan: Plan, found: CellRun, options: Options) -> Cell:
     weights = panel.rows.weights[panel.rows_of(sample.units, min(plan.base, plan.period))]
     is_cross_fitted = run.options.learning.folds is not None
     has_covariates = max(panel.rows.outcome_design.width, panel.rows.treatment_design.width) > 1
+    uncovered, allowance = _extrapolation(run)
     return Cell(
         plan=plan,
         estimates=estimates * (asked.repeats // len(estimates)),
@@ -185,16 +188,19 @@ def _cell(panel: Panel, plan: Plan, found: CellRun, options: Options) -> Cell:
         lone=find_lone(run, panel, plan.base, plan.period),
         nuisances=nuisances if is_cross_fitted else replace(nuisances, repeats=()),
         fluctuation=run.options.fluctuation if sample.treatment_design.width > 1 else None,
-        uncovered=_uncovered(run, is_treated),
+        uncovered=uncovered,
+        allowance=allowance,
         lacks_propensity=sample.treatment_design.width == 1 < panel.rows.treatment_design.width,
         lacks_folds=asked.folds is not None and has_covariates and not is_cross_fitted,
     )
 
 
-def _uncovered(run: Run, is_treated: Array) -> float:
-    """The share of the treated with almost no chance of another arm, or in a level with none."""
+def _extrapolation(run: Run) -> tuple[float, float]:
+    """The share of the treated who have almost no counterpart, and the allowance for them."""
     assert run.overlap is not None
-    least = np.minimum(run.overlap.floors[:-1, None], _ALMOST_NO_CHANCE)
-    chances = run.nuisances.averaged()["treatment"].predictions[:-1, is_treated]
-    is_uncovered = (chances < least).any(axis=0) | ~run.sample.has_counterpart()[is_treated]
-    return float(np.average(is_uncovered, weights=run.sample.weights[is_treated]))
+    if not (run.overlap.floored_rows or run.sample.factors):
+        return 0.0, 0.0
+    weighting = run.weighting()
+    found = unrepresented(weighting, np.minimum(run.overlap.floors, _ALMOST_NO_CHANCE), None)
+    spread = residual_sd(weighting, weighting.fits["outcome"].predictions, slice(-1))
+    return found.share, float(found.totals.sum() * spread)

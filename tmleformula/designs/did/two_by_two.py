@@ -132,7 +132,9 @@ def _effect(method: arms.Method, weighting: Weighting, vcov: str) -> Estimate:
         return np.asarray(of_mean * _growth(inside)[clusters] * (1 - 1 / len(inside)) + of_others)
 
     by_partition = tuple(map(influence, others.influence, clusters))
-    return replace(others, names=("effect",), value=mean + others.value, influence=by_partition)
+    return replace(
+        others, names=("effect",), value=mean + others.value, influence=by_partition, evened=None
+    )
 
 
 def _needs_jackknife(weighting: Weighting) -> bool:

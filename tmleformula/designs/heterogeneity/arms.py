@@ -23,10 +23,12 @@ from tmleformula.inference.estimate import Estimate
 from tmleformula.nuisance.fit import Fits
 from tmleformula.nuisance.glm import GLM, leverage
 from tmleformula.nuisance.leave_out import leave_clusters_out
-from tmleformula.sample.cells import cluster_df
+from tmleformula.sample.cells import cluster_df, contrast_df
 from tmleformula.sample.record import Sample
 from tmleformula.targeting.estimator import Estimator, RowTerms, inverse, row_terms
+from tmleformula.targeting.extrapolation import residual_sd
 from tmleformula.targeting.jackknife import by_tiny_levels, jackknife_influence, refit_heavy
+from tmleformula.targeting.means import evened_scores
 from tmleformula.targeting.sandwich import OWN_TERM_REMOVED, one_less
 
 _ALL = slice(None)
@@ -94,14 +96,26 @@ def project(terms: Terms, sample: Sample, fits: Fits, options: Options) -> Estim
         )
         return jackknife_influence(readout @ changes, clusters)
 
-    return Estimate.of(
+    loadings = np.linalg.solve(equations.gram, z)  # How far a row's score moves each coefficient.
+
+    def evened() -> Array:
+        scores = evened_scores(estimator)[:, None] * estimator.weighting.members.sum()
+        return np.asarray(readout @ (scores * loadings).reshape(-1, sample.n_rows))
+
+    df = (contrast_df if options.estimand.is_contrast else cluster_df)(sample, options.vcov)
+    found = Estimate.of(
         terms.names(options.estimand.names(sample.labels)),
         readout @ coefficients.ravel(),
         by_tiny_levels(influence, sample, options.vcov),
         sample.units,
-        df=cluster_df(sample),
-        satterthwaite=options.vcov == "hc3",
+        df=df.repeat(len(terms.readout)),
+        evened=evened if options.vcov == "hc3" else None,
     )
+    if options.unrepresented is None:
+        return found
+    left_out = np.abs(contrasts) @ options.unrepresented * estimator.weighting.members
+    moves = left_out @ np.abs(terms.readout @ loadings).T
+    return found.allowing(moves.ravel() * residual_sd(estimator.weighting, estimator.predictions))
 
 
 def _coefficients(estimator: Estimator, z: Array) -> Array:

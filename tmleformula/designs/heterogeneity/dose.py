@@ -17,7 +17,7 @@ import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.designs.contract import Options
-from tmleformula.designs.dose import cluster_df, left_out, residuals
+from tmleformula.designs.dose import cluster_df, evened_slope, left_out, residuals
 from tmleformula.designs.heterogeneity.projection import Terms, solve_without_each
 from tmleformula.inference.estimate import Estimate
 from tmleformula.nuisance.fit import Fit, Fits
@@ -65,13 +65,14 @@ def project(terms: Terms, sample: Sample, fits: Fits, options: Options) -> Estim
             return jackknife_influence(changes, clusters)
         return np.asarray(changes * np.sqrt(n_rows * (n_rows - 1.0)))  # As for the slope itself.
 
+    loadings = terms.readout @ np.linalg.solve(derivative, weights * instruments)
     return Estimate.of(
         terms.names(list(sample.labels.treatment.effect_names)),
         terms.readout @ coefficients,
         by_tiny_levels(influence, sample, options.vcov),
         sample.units,
         df=cluster_df(sample, weights * dose**2),
-        satterthwaite=options.vcov == "hc3",
+        evened=evened_slope(loadings, errors, options),
     )
 
 

@@ -189,6 +189,11 @@ class HazardFit(Fit):
     spells: Spells
     models: tuple[HazardModel | None, ...]  # Each arm's, or None if none of its rows leaves.
 
+    @property
+    def regressions(self) -> tuple[GLM, ...]:
+        models = {id(model): model for model in self.models if model is not None}
+        return tuple(model.working_regression for model in models.values())
+
     @staticmethod
     def of(models: list[HazardModel], spells: Spells, n_arms: int, *, crossed: bool) -> HazardFit:
         by_arm: list[HazardModel | None] = [None] * n_arms

@@ -20,7 +20,7 @@ import numpy as np
 from tmleformula.arrays import Array, expit
 from tmleformula.errors import EstimationError
 from tmleformula.nuisance.hazard.pooled import HazardModel
-from tmleformula.targeting.survival.censoring import Block, WeightedArm
+from tmleformula.targeting.survival.censoring import Block, WeightedArm, running_product
 
 _TARGETS = 10  # Besides the horizons, so that the whole curve and its area are doubly robust.
 _SOLVED = 1e-7  # What may be left of a score, in its own standard deviations.
@@ -114,6 +114,17 @@ def target_curve(weighted: WeightedArm, model: HazardModel, horizons: Array) -> 
             "times=, a larger propensity_bound, or simpler models."
         )
     return replace(curve, steps=found.x)
+
+
+def residual_sds(curve: Curve, combinations: Array) -> Array:
+    """How far a row's own value of each combination of its risks lies from the predicted one."""
+    weighted, total = curve.weighted, np.zeros(len(combinations))
+    members = weighted.weighting.members
+    by_time = combinations[:, ::-1].cumsum(axis=1)[:, ::-1]  # For an event in each interval.
+    for rows in weighted.spells.blocks(members > 0):
+        chances = -np.diff(running_product(1 - curve.hazards(rows).values), axis=0, prepend=1)
+        total += (by_time**2 @ chances - (by_time @ chances) ** 2) @ members[rows]
+    return np.asarray(np.sqrt(np.maximum(total, 0) / members.sum()))
 
 
 def _choose_targets(has_events: Array, horizons: Array) -> Array:

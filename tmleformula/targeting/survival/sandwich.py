@@ -38,10 +38,24 @@ def curve_estimate(terms: CurveTerms, vcov: str) -> Estimate:
 
     has_propensity = "treatment" in terms.weighted.weighting.fits
     whole = by_tiny_levels(influence, sample, vcov) if has_propensity else influence
-    names, df = [str(j) for j in range(len(terms.estimates))], cluster_df(sample)
+    arm = terms.weighted.arm
     return Estimate.of(
-        names, terms.estimates, whole, sample.units, df=df, satterthwaite=vcov == "hc3"
+        [str(j) for j in range(len(terms.estimates))],
+        terms.estimates,
+        whole,
+        sample.units,
+        df=cluster_df(sample, vcov)[arm],
+        evened=(lambda: _evened_scores(terms)) if vcov == "hc3" else None,
+        sizes=terms.weighted.weighting.overlap.effective_sizes[arm],
     )
+
+
+def _evened_scores(terms: CurveTerms) -> Array:
+    """Scores of the same sign and total size, each in proportion to the row's weight."""
+    weighting, scores = terms.weighted.weighting, terms.score.values
+    weights = weighting.balancing_weights(_ALL)[terms.weighted.arm]
+    sizes = np.linalg.norm(scores, axis=1, keepdims=True) / np.linalg.norm(weights)
+    return np.asarray(np.where(scores < 0, -sizes, sizes) * (weights / weighting.members.mean()))
 
 
 def _is_kaplan_meier(terms: CurveTerms) -> bool:
@@ -113,7 +127,7 @@ def _own_shift(model: HazardModel, shifts: Array) -> Array:
 
 def _propensity_glms(terms: CurveTerms) -> Sequence[GLM]:
     fits = terms.weighted.weighting.fits
-    return fits["treatment"].glms if "treatment" in fits else ()
+    return fits["treatment"].glms + fits["treatment"].stand_ins if "treatment" in fits else ()
 
 
 def _through_propensity(terms: CurveTerms, glm: GLM, residual: Array) -> Array:

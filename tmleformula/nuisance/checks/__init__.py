@@ -1,0 +1,1 @@
+"""Score tests for the curves and products that a fitted GLM lacks."""

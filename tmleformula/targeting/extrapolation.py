@@ -1,0 +1,112 @@
+"""The part of a population that the weights cannot represent, where the outcome model is alone.
+
+See "Allowing for extrapolation" in docs/method.md.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tmleformula.arrays import Array, own_arm
+from tmleformula.design_matrix import Design
+from tmleformula.nuisance.basis import find_basis
+from tmleformula.nuisance.families import Gaussian
+from tmleformula.nuisance.fit import Fits
+from tmleformula.nuisance.solver import solve
+from tmleformula.sample.record import Sample
+from tmleformula.targeting.clever import Weighting
+
+MAX_SHARE = 0.01  # Of the population. Overlap fails for more.
+_CHANCE = 0.01  # Covariates with a larger p-value may tell the arms apart by chance alone.
+
+
+@dataclass(frozen=True)
+class Extrapolation:
+    rows: Array  # How much of each row an arm's weights leave out, from 0 to 1: (arms, rows)
+    share: float  # Of the population, that has any such part.
+    totals: Array  # For each arm, the population's mean of `rows`.
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Which rows have an outcome, where not all do."""
+
+    known: Array
+    excess: Array  # Whether a row lacks one, less the chance of that for any row of its arm.
+
+
+def missing_outcomes(sample: Sample, fits: Fits) -> Gaps | None:
+    if (known := sample.observed) is None:
+        return None
+    return Gaps(known, (sample.arm_totals(known) / sample.arm_totals())[sample.arm] - known)
+
+
+def find_extrapolation(weighting: Weighting, gaps: Gaps | None) -> Extrapolation | None:
+    """None unless overlap fails."""
+    is_plain = gaps is None and not weighting.fits["treatment"].is_cross_fitted
+    if is_plain and weighting.overlap.floored_share <= MAX_SHARE:
+        return None  # A level that lacks an arm would have had its probability floored.
+    found = unrepresented(weighting, weighting.overlap.floors, gaps)
+    if found.share <= MAX_SHARE:
+        return None
+    is_real = any(_p_value(*test) < _CHANCE for test in _tests_of_chance(weighting, gaps))
+    return found if is_real else None
+
+
+def unrepresented(weighting: Weighting, floors: Array, gaps: Gaps | None) -> Extrapolation:
+    """What a probability lacks of its floor, or all of a row whose level has nothing to go by."""
+    sample, members = weighting.sample, weighting.members
+    divides = weighting.population.divides(sample.n_arms)
+    chances = np.where(divides[:, None], weighting.propensity, 1)
+    if "missing" in weighting.fits:
+        chances = chances * weighting.fits["missing"].predictions
+    rows = np.where(chances < floors[:, None], 1 - chances / floors[:, None], 0)
+    for arm, own in enumerate(rows):
+        is_own = sample.arm == arm if gaps is None else (sample.arm == arm) & gaps.known
+        for factor in sample.factors:
+            own[np.bincount(factor.codes, is_own)[factor.codes] == 0] = 1
+    shares = members / members.sum()
+    return Extrapolation(rows, float(shares @ rows.any(axis=0)), rows @ shares)
+
+
+def residual_sd(weighting: Weighting, predictions: Array, arms: slice = slice(None)) -> float:
+    """Of the outcome about predictions (arms, rows), in the rows of some arms."""
+    sample = weighting.sample
+    squares = (sample.outcome - own_arm(predictions, sample.arm)) ** 2
+    weights = sample.observed_weights
+    totals = sample.arm_totals(weights * squares)[arms], sample.arm_totals(weights)[arms]
+    return float(np.sqrt(totals[0].sum() / totals[1].sum()))
+
+
+def _tests_of_chance(
+    weighting: Weighting, gaps: Gaps | None
+) -> Iterator[tuple[Design, Array, Array]]:
+    """Regressions that would show the covariates to tell the arms apart, or the gaps.
+
+    If a coin chose, a small sample still has extreme propensities, but nothing is confounded.
+    """
+    sample, fit = weighting.sample, weighting.fits["treatment"]
+    ones, in_arms = np.ones(sample.n_rows), [1.0 * (sample.arm == a) for a in range(sample.n_arms)]
+    for arm in range(sample.n_arms) if sample.n_arms > 2 else [1]:
+        yield sample.treatment_design, in_arms[arm], ones
+        if fit.family is None:  # Learners find what no line does, and held-out rows show it.
+            columns = sample.treatment_design.columns[:1] * 2
+            yield Design(columns, (np.array([ones, fit.predictions[arm]]),)), in_arms[arm], ones
+    if gaps is not None and sample.missing_design is not None:
+        for design in (sample.additive_design, sample.missing_design):
+            yield from ((design.without_arms(), gaps.excess, rows) for rows in (ones, *in_arms))
+
+
+def _p_value(design: Design, response: Array, counted: Array) -> float:
+    """Of the F test that a design's columns do not predict a response, in the counted rows."""
+    from scipy.special import fdtrc
+
+    basis, rows = find_basis(design, counted), counted > 0
+    slopes = int(basis.active.sum()) - 1
+    if min(slopes, left := int(rows.sum()) - slopes - 1) < 1:
+        return 1.0
+    fitted = basis.design.dot(solve(basis, Gaussian(), response, counted).coefficients[0])[rows]
+    return float(fdtrc(slopes, left, fitted.var() * left / (response[rows] - fitted).var() / slopes))
