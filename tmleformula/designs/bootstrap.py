@@ -31,8 +31,7 @@ def bootstrap(analysis: Analysis, reps: int, seed: int, n_jobs: int | None) -> A
             f"the rest would understate the uncertainty. One said: {failures.most_common(1)[0][0]}"
         )
     draws = np.array([output for output in outputs if not isinstance(output, str)])
-    old = analysis.analytic
-    drawn = from_resamples(old.names, old.estimate, old.is_log, draws, failures.total())
+    drawn = from_resamples(analysis.analytic, draws, failures.total())
     return replace(analysis, resampled=drawn)
 
 

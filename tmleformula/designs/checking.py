@@ -6,6 +6,7 @@ See "Checked models" in docs/method.md.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -14,17 +15,17 @@ from tmleformula.arrays import Array, Rows
 from tmleformula.errors import TMLEError, listed
 from tmleformula.nuisance.checks.candidates import Candidates
 from tmleformula.nuisance.checks.selection import demanded
-from tmleformula.nuisance.fit import Fits
+from tmleformula.nuisance.fit import Learning, Nuisances
 from tmleformula.nuisance.glm import GLM
 from tmleformula.sample.added import CURVES, Extra, with_terms
 from tmleformula.sample.cells import arm_clusters
 from tmleformula.sample.record import Sample
 
-
 MOST_TERMS = 25
 ROWS_PER_TERM = 10  # Or events, where the response is a class.
-_ALPHA = 0.05
-_ALPHA2 = 0.5
+# The chance that right models get any term. Once some model is known to be wrong, a term that is
+# missed costs bias, and a needless one only a little width, so the second level is lenient.
+_ALPHA, _ALPHA_ONCE_WRONG = 0.05, 0.5
 _MOST_ROUNDS = 3
 # A bias is the product of two models' errors. Errors that m rows do not show leave one of the
 # order 1 / m, beside a standard error of the order 1 / sqrt(n). So the first look takes this many
@@ -33,7 +34,7 @@ _FIRST_LOOK, _FULL_LOOK = 40, 300
 _MOST_VALUES = 2**25  # Of the candidates' columns: 270 MB.
 
 # Some samples, each with its GLMs on all rows. Difference-in-differences has one for a few cells.
-Fitted: TypeAlias = Sequence[tuple[Sample, Fits]]
+Fitted: TypeAlias = Sequence[tuple[Sample, Nuisances]]
 
 
 def checked(
@@ -41,20 +42,20 @@ def checked(
     refit: Callable[[Sample], Fitted],
     models: frozenset[str],
     find_rooms: Callable[[], Mapping[str, int]],
-) -> Sample:
-    """The sample with the terms that the data demand in `models`. Each takes the others' too.
+) -> tuple[Sample, Fitted]:
+    """The sample with the terms that the data demand in `models`, and what `refit` gives for it.
 
-    The last call of `refit` is on that sample. `find_rooms` gives the most terms for each model.
+    Each model takes the others' terms too. `find_rooms` gives the most terms for each.
     """
     fitted = refit(sample)
     found = _demands(fitted, models, _FIRST_LOOK, 1, _ALPHA)
     if not found or not _demands(fitted, models, _FULL_LOOK, 1, _ALPHA):
-        return sample
+        return sample, fitted
     rooms, wider = find_rooms(), sample
     wanted: dict[Extra, set[str]] = {}  # In the order of finding, with the models that want each.
     taken: dict[str, list[Extra]] = {model: [] for model in sorted(models)}
     for _ in range(_MOST_ROUNDS):
-        for model, extra in _demands(fitted, models, _FULL_LOOK, MOST_TERMS, _ALPHA2):
+        for model, extra in _demands(fitted, models, _FULL_LOOK, MOST_TERMS, _ALPHA_ONCE_WRONG):
             wanted.setdefault(extra, set()).add(model)
         if taken == (taken := {model: _share(wanted, model, rooms[model]) for model in taken}):
             break
@@ -64,7 +65,12 @@ def checked(
         except TMLEError as error:
             codes = dict.fromkeys(term.code for own in wider.labels.added.values() for term in own)
             raise type(error)(f"The data demand the terms {listed(codes)}. {error}") from None
-    return wider
+    return wider, fitted
+
+
+def excusing_glms(learning: Learning) -> AbstractContextManager[None]:
+    """A cross-fit goes on unchecked if no GLM fits all rows, since a learner may still do so."""
+    return nullcontext() if learning.folds is None else suppress(TMLEError)
 
 
 def _share(wanted: Mapping[Extra, set[str]], model: str, room: int) -> list[Extra]:
@@ -79,8 +85,9 @@ def _demands(
 ) -> list[tuple[str, Extra]]:
     """Each model's missing terms, the most significant first."""
     found: list[tuple[float, str, Extra]] = []
-    for sample, fits in fitted:
-        glms = [glm for fit in fits.values() for glm in fit.regressions if glm.task.model in models]
+    for sample, nuisances in fitted:
+        fits = nuisances.repeats[0].values()
+        glms = [glm for fit in fits for glm in fit.regressions if glm.task.model in models]
         if not glms:
             continue
         rows = _rows_to_look_at(sample, glms, look)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
@@ -11,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tmleformula.arrays import blocks
-from tmleformula.designs.checking import Fitted, checked, rooms_in
+from tmleformula.designs.checking import Fitted, checked, excusing_glms, rooms_in
 from tmleformula.designs.contract import Options, StudyDesign
 from tmleformula.errors import DataError, EstimationError, TMLEError, counted
 from tmleformula.inference.estimate import Estimate, Rule, stack
@@ -94,27 +93,19 @@ def _with_checked_models(
     design: StudyDesign, sample: Sample, options: Options, twin: Run | None
 ) -> tuple[Sample, Nuisances | None]:
     """The sample as it is to be fitted, and its fits if the checks have made those already."""
-    learning = options.learning
-    models, is_cross_fitted = (
-        learning.checked & sample.labels.wording.defaults,
-        bool(learning.folds),
-    )
+    learning, is_cross_fitted = options.learning, options.learning.folds is not None
     adapted = partial(adapted_to_small_levels, has_default_family=learning.family is None)
-    on_all_rows, latest = replace(options, learning=learning.on_all_rows()), []
+    on_all_rows = replace(options, learning=learning.on_all_rows())
 
     def refit(wider: Sample) -> Fitted:
         own = adapted(wider, is_cross_fitted=False)
-        latest[:] = [
-            (own, fit_sharing(design, own, on_all_rows, None if is_cross_fitted else twin))
-        ]
-        return [(own, latest[0][1].repeats[0])]
+        return [(own, fit_sharing(design, own, on_all_rows, None if is_cross_fitted else twin))]
 
-    if models and not is_cross_fitted:
-        checked(sample, refit, models, partial(rooms_in, sample))
-        return latest[0]
-    if models:
-        with suppress(TMLEError):  # A learner can fit what a GLM cannot, as with many columns.
-            sample = checked(sample, refit, models, partial(rooms_in, sample))
+    if models := learning.checked_in(sample):
+        with excusing_glms(learning):
+            sample, fitted = checked(sample, refit, models, partial(rooms_in, sample))
+            if not is_cross_fitted:
+                return fitted[0]
     return adapted(sample, is_cross_fitted=is_cross_fitted), None
 
 

@@ -55,13 +55,14 @@ def parse(
             tuple(in_terms_of_arm(f, exposure) for f in term) for term in terms
         )
 
+    missing_terms, is_by_arm = _read_missing(missing_model, instrument or treatment, scope, dot)
     models = (
         with_arm(model(outcome_model, "outcome_model")),
         model(treatment_model, "treatment_model"),
-        with_arm(model(missing_model, "missing_model")),
+        missing_terms if is_by_arm else with_arm(missing_terms),
     )
     by_outcome = [
-        Roles(outcome.value, treatment, instrument, covariates, *models, time=outcome.time)
+        Roles(outcome.value, treatment, instrument, covariates, *models, outcome.time, is_by_arm)
         for outcome in outcomes
     ]
     _check_unnamed(by_outcome[0], f"{formula} {outcome_model} {treatment_model} {missing_model}")
@@ -92,6 +93,24 @@ def read_terms(text: str, option: str, scope: Scope, dot: Sequence[str]) -> tupl
             f"Cannot read {shortened(text)!r}. {' '.join(rewrite.reasons)} "
             f"Write {habits.literal(rewrite.formula)}."
         )
+
+
+def _read_missing(
+    text: str | None, exposure: Expression, scope: Scope, dot: Sequence[str]
+) -> tuple[tuple[Term, ...] | None, bool]:
+    """The terms of missing_model, and whether each arm has its own model, as in "x | a"."""
+    if text is None:
+        return None, True
+    with _limited_depth():
+        sides = operands(syntax_tree(text, "missing_model takes a right-hand side."), "|")
+        if len(sides) != 2:
+            return read_terms(text, "missing_model", scope, dot), False
+        if (by := read_factor(sides[1], scope)) is None or by.core() != exposure.core():
+            raise FormulaError(
+                f"In missing_model, only {exposure.label} can follow the bar, for one model in "
+                "each of its arms."
+            )
+        return expand(sides[0], scope, dot), True
 
 
 def _read_formula(

@@ -32,6 +32,7 @@ class Roles:
     treatment_model: tuple[Term, ...] | None
     missing_model: tuple[Term, ...] | None
     time: Expression | None = None  # In Surv(time, event), where the outcome is the event.
+    is_missing_by_arm: bool = True  # Whether each arm has a missing model of its own.
 
     @property
     def exposure(self) -> Expression:

@@ -119,7 +119,7 @@ class Inference(ABC):
         """The lower and the upper confidence limits: (2, estimates)."""
         limits = self._sampling_limits(alpha) + _SIDES * self.allowance
         limits = np.where(self.follows(Rule.RISK), limits.clip(0, 1), limits)
-        return np.where(self.follows(Rule.RISK_DIFFERENCE), limits.clip(-1, 1), limits)
+        return np.asarray(np.where(self.follows(Rule.RISK_DIFFERENCE), limits.clip(-1, 1), limits))
 
     def _sampling_limits(self, alpha: float) -> Array:
         quantiles = _SIDES * critical_value(alpha, self.df)

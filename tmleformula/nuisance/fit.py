@@ -40,6 +40,11 @@ class Learning:
     def is_glm(self) -> bool:
         return all(learners == GLM_ONLY for learners in self.learners.values())
 
+    def checked_in(self, sample: Sample) -> frozenset[str]:
+        """The models to check: none that the user wrote, and none without covariates."""
+        has_covariates = sample.additive_design.without_arms().width > 1
+        return self.checked & sample.labels.wording.defaults if has_covariates else frozenset()
+
     def on_all_rows(self) -> Learning:
         """GLMs without folds, which are what the checks look at."""
         return replace(self, learners=dict.fromkeys(self.learners, GLM_ONLY), folds=None, repeats=1)
@@ -221,11 +226,6 @@ def _stand_in(contest: Contest, basis: Basis, sample: Sample) -> list[GLM]:
     weights' own error mostly cancels noise, and learners get no credit for that.
     """
     task, is_glm = contest.for_glm, contest.learners == GLM_ONLY
-    import os
-
-    mode = os.environ.get("SI", "both")
-    if mode == "none" or (mode == "q" and task.is_inverted):
-        return []
     if sample.dose is not None or basis.is_saturated or (task.is_inverted and not is_glm):
         return []
     with suppress(EstimationError):

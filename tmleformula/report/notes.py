@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from tmleformula.arrays import Array
 from tmleformula.designs.analysis import Analysis
 from tmleformula.errors import counted, listed, shortened
 from tmleformula.inference.estimate import Estimate
 from tmleformula.inference.sources import FromResamples
 from tmleformula.nuisance.fit import mean_over_repeats
+from tmleformula.targeting.extrapolation import CHANCE
 
 _DOMINANT_SHARE = 1 / 3
 _MAX_DOMINANT_NOTES = 3
@@ -62,7 +65,7 @@ def inference_notes(analysis: Analysis) -> Iterator[str]:
 def dominance_notes(
     parts: Sequence[Sequence[Estimate]], names: Sequence[str], index: pd.Index[Any]
 ) -> list[str]:
-    """Name any row or cluster that carries over a third of an estimate's variance.
+    """Name any row or cluster that carries over a third of a variance, and more than chance would.
 
     `parts` holds each part's repeats, and `names` are those of all the parts' estimates.
     """
@@ -70,9 +73,10 @@ def dominance_notes(
     remaining = iter(names)
     for repeats in parts:
         units = repeats[0].units
-        for influence in mean_over_repeats([estimate.row_influence() for estimate in repeats]):
+        influences = mean_over_repeats([estimate.row_influence() for estimate in repeats])
+        for influence, df in zip(influences, repeats[0].degrees_of_freedom(), strict=True):
             name, (codes, shares) = next(remaining), units.variance_shares(influence)
-            if (share := shares[codes].max()) > _DOMINANT_SHARE:
+            if (share := shares[codes].max()) > max(_DOMINANT_SHARE, _by_chance(codes, df)):
                 position = units.positions[shares[codes].argmax()]
                 who = f"The row with the index {index[position : position + 1].tolist()[0]!r}"
                 if units.is_clustered:
@@ -84,3 +88,15 @@ def dominance_notes(
         "see how the result changes without it."
         for who, (share, name) in sorted(found.items(), key=lambda item: -item[1][0])
     ][:_MAX_DOMINANT_NOTES]
+
+
+def _by_chance(units: Array, df: float) -> float:
+    """The share of a sum of squares that normal noise seldom gives to one unit (Cochran 1941).
+
+    Larger clusters have larger squares, so unequal ones count as fewer.
+    """
+    from scipy.special import betainccinv
+
+    variances = np.bincount(units) ** 2.0
+    count = max(min(df + 1, variances.sum() ** 2 / (variances @ variances)), 2)
+    return float(betainccinv(0.5, (count - 1) / 2, CHANCE / count))

@@ -1,4 +1,4 @@
-"""What to tell a user whose arms are not alike: floors, poor overlap, and imbalance."""
+"""What to tell a user whose arms are not alike: poor overlap, and imbalance."""
 
 from __future__ import annotations
 
@@ -8,21 +8,17 @@ import numpy as np
 
 from tmleformula.designs.analysis import Analysis
 from tmleformula.designs.run import Run
-from tmleformula.errors import counted, listed
+from tmleformula.errors import listed
+from tmleformula.inference.intervals import critical_value
 from tmleformula.parallel import computing
 from tmleformula.report.frames import balances
 from tmleformula.targeting.clever import EVERYONE, Population, weigh
-from tmleformula.targeting.extrapolation import Gaps, find_extrapolation
+from tmleformula.targeting.extrapolation import CHANCE, Gaps, find_extrapolation
 
 _MAX_IMBALANCE = 0.25
 
 
 def overlap_notes(analysis: Analysis) -> Iterator[str]:
-    overlaps = [run.overlap for run in analysis.runs if run.overlap]
-    if count := sum(overlap.floored_rows for overlap in overlaps):
-        floors = np.concatenate([overlap.floors for overlap in overlaps])
-        floor = " to ".join(dict.fromkeys(f"{end:.3g}" for end in (floors.min(), floors.max())))
-        yield f"{counted(count, 'row')} had an arm's probability floored, at {floor}."
     if warning := overlap_warning(analysis):
         yield warning
     yield from _imbalance_notes(analysis)
@@ -38,12 +34,17 @@ def overlap_warning(analysis: Analysis) -> str | None:
         advice = _advice(run)
     labels = run.sample.labels
     observed = "" if run.sample.missing_design is None else " with an observed outcome"
-    allowed = "allows for that" if run.options.vcov == "hc3" else 'would allow for that under "hc3"'
     return (
         f"Poor overlap: {max(shares):.1%} of the target population{labels.within} has almost no "
         f"chance of being in some arm of {labels.exposure.name}{observed}, so the estimate leans "
-        f"on the outcome model's extrapolation. The interval {allowed}. {advice}"
+        f"on the outcome model's extrapolation. {allowing(run.options.vcov)} {advice}"
     )
+
+
+def allowing(vcov: str) -> str:
+    if vcov == "hc3":
+        return "The interval has an allowance for that."
+    return 'Only under vcov="hc3" does the interval have an allowance for that.'
 
 
 def _advice(run: Run) -> str:
@@ -71,7 +72,7 @@ def _advice(run: Run) -> str:
                     option = f"population={sample.labels.exposure.levels[arm]!r}"
                 elif run.options.estimand.name != "ate":
                     option = f'population="{word}"'
-                return f"The data support {option}. Or use {advice}"
+                return f"None is needed for {option}. Or use {advice}"
     return f"Use {advice}"
 
 
@@ -79,7 +80,10 @@ def _imbalance_notes(analysis: Analysis) -> Iterator[str]:
     worst: dict[str, tuple[float, str]] = {}  # For each term, its least balanced column.
     for run, found in zip(analysis.runs, balances(analysis), strict=True):
         sizes = np.nan_to_num(np.abs(found.differences[1])).max(axis=0)
-        for j in np.flatnonzero(sizes > _MAX_IMBALANCE):
+        assert run.overlap is not None
+        noise = np.hypot(*np.sort(run.overlap.effective_sizes)[:2] ** -0.5)
+        quantile = critical_value(CHANCE / max(found.differences[1].size, 1), np.array(np.inf))
+        for j in np.flatnonzero(sizes > max(_MAX_IMBALANCE, quantile * noise)):
             column = found.columns[j]
             entry = (sizes[j], f"{column.name} ({sizes[j]:.2f} SD{run.sample.labels.within})")
             worst[column.term] = max(worst.get(column.term, entry), entry)
@@ -87,5 +91,5 @@ def _imbalance_notes(analysis: Analysis) -> Iterator[str]:
         described = listed((text for _, text in sorted(worst.values(), reverse=True)), 4)
         yield (
             f"After weighting, the arms still differ in {described}, so the estimate leans on "
-            "outcome_model there. See balance(), and try a richer treatment_model."
+            "the outcome model there. See balance()."
         )

@@ -84,6 +84,10 @@ def _interval_facts(inference: Inference) -> Iterator[Fact]:
     if inference.df.min() < _FEW_DF:
         ends = dict.fromkeys(map(_df, (inference.df.min(), inference.df.max())))
         yield "Quantiles", f"Student's t, with {' to '.join(ends)} degrees of freedom"
+    if (sizes := inference.natural(inference.allowance[inference.allowance > 0])).size:
+        size = " to ".join(dict.fromkeys(f"{end:.3g}" for end in (sizes.min(), sizes.max())))
+        by = f"a factor of {size}" if inference.is_log else size
+        yield "Allowance", f"for extrapolation, each limit moves out by {by}, and the test agrees"
     if isinstance(inference, Simultaneous):
         yield "Simultaneous", "the intervals hold for all rows at once, as do the p-values"
         inference = inference.pointwise

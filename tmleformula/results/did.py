@@ -15,7 +15,7 @@ from tmleformula.designs.did.cells import Cell
 from tmleformula.designs.did.pretrends import PretrendTest, pretrend_test
 from tmleformula.errors import TMLEError
 from tmleformula.parallel import computing
-from tmleformula.report import frames
+from tmleformula.report import added, frames
 from tmleformula.report.caption import Caption
 from tmleformula.report.parts import did as report
 from tmleformula.report.parts.did_notes import few_units_notes, lone_notes
@@ -72,6 +72,11 @@ class DiDResult(Estimates):
             if name in _NOT_OFFERED:
                 raise NotOfferedError(f"tmle_did offers no {name}: {_NOT_OFFERED[name]}.")
             return object.__getattribute__(self, name)
+
+    @property
+    def formulas(self) -> dict[str, str]:
+        """Each model's right-hand side as fitted. As options, they give the same estimate."""
+        return added.formulas([self._analysis.panel.rows.labels])
 
     def event_study(self, window: tuple[float, float] | None = None) -> Estimates:
         """The effect by the number of periods since the treatment began.

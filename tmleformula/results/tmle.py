@@ -17,7 +17,7 @@ from tmleformula.designs.heterogeneity import fit as curves
 from tmleformula.errors import OverlapWarning, TMLEError
 from tmleformula.inference.intervals import check_alpha
 from tmleformula.parallel import computing
-from tmleformula.report import frames, plots
+from tmleformula.report import added, frames, plots
 from tmleformula.report.caption import Caption, attributed
 from tmleformula.report.describe import analysis_cov_type, describe
 from tmleformula.report.overlap import overlap_warning
@@ -67,6 +67,11 @@ class TMLEResult(Estimates):
         with computing():
             columns = analysis.by_row(analysis.design.predictions)
         return frames.by_row(columns, analysis.units, analysis.study.index)
+
+    @property
+    def formulas(self) -> dict[str, str]:
+        """Each model's right-hand side as fitted. As options, they give the same estimate."""
+        return added.formulas([run.sample.labels for run in self._analysis.runs])
 
     @property
     def influence(self) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from tmleformula.formula.matrix import DesignBuilder
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.table import Table
 from tmleformula.formula.terms import Term, label
-from tmleformula.formula.writing import is_level, written_terms
+from tmleformula.formula.writing import is_level, operand, written_terms
 from tmleformula.sample import variables
 from tmleformula.sample.covariates import Covariates
 from tmleformula.sample.doses import dose_terms, read_dose
@@ -117,7 +117,9 @@ def wording_of(roles: Roles, terms: Mapping[str, Sequence[Term]]) -> Wording:
         "missing": roles.missing_model,
     }
     written = {model: written_terms(own, roles.exposure) for model, own in terms.items()}
-    return Wording(written, frozenset(model for model in terms if given[model] is None))
+    by = operand(roles.exposure) if "missing" in terms and roles.is_missing_by_arm else ""
+    defaults = frozenset(model for model in terms if given[model] is None)
+    return Wording(written, defaults, missing_by=by)
 
 
 def _assemble(request: Request, settled: Settled, for_glm: bool, as_dose: bool) -> Sample:
@@ -185,7 +187,7 @@ def _assemble(request: Request, settled: Settled, for_glm: bool, as_dose: bool) 
         time=time,
     )
     if has_gaps:
-        design = builder.design(missing_terms, with_arms=roles.missing_model is not None)
+        design = builder.design(missing_terms, with_arms=not roles.is_missing_by_arm)
         sample = replace(sample, missing_design=design)
     return sample
 

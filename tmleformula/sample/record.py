@@ -22,6 +22,7 @@ class Wording:
     terms: Mapping[str, tuple[str, ...]]
     defaults: frozenset[str]  # The models that the user did not write.
     arms: tuple[str, ...] = ()  # For each arm, whether a row is in it.
+    missing_by: str = ""  # The treatment, if each of its arms has a missing model of its own.
     among: str = ""  # Whether a row is in this subgroup.
 
 
@@ -74,7 +75,7 @@ class Sample:
     treatment_design: Design
     additive_design: Design  # Treatment + covariates, whatever the models hold.
     observed: Array | None = None  # Whether a row has an outcome. None when every row has.
-    missing_design: Design | None = None  # It has arms only if the user wrote the model.
+    missing_design: Design | None = None  # It lacks arms if each has a model of its own.
     uptake: Array | None = None  # The treatment's values, when there is an instrument.
     dose: Array | None = None  # A numeric treatment or instrument.
     time: Array | None = None  # Until the event or censoring. The outcome is then the event.

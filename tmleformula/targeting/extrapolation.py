@@ -20,7 +20,7 @@ from tmleformula.sample.record import Sample
 from tmleformula.targeting.clever import Weighting
 
 MAX_SHARE = 0.01  # Of the population. Overlap fails for more.
-_CHANCE = 0.01  # Covariates with a larger p-value may tell the arms apart by chance alone.
+CHANCE = 0.01  # What has a larger p-value may be chance alone, and is no cause for alarm.
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def find_extrapolation(weighting: Weighting, gaps: Gaps | None) -> Extrapolation
     found = unrepresented(weighting, weighting.overlap.floors, gaps)
     if found.share <= MAX_SHARE:
         return None
-    is_real = any(_p_value(*test) < _CHANCE for test in _tests_of_chance(weighting, gaps))
+    is_real = any(_p_value(*test) < CHANCE for test in _tests_of_chance(weighting, gaps))
     return found if is_real else None
 
 
@@ -109,4 +109,6 @@ def _p_value(design: Design, response: Array, counted: Array) -> float:
     if min(slopes, left := int(rows.sum()) - slopes - 1) < 1:
         return 1.0
     fitted = basis.design.dot(solve(basis, Gaussian(), response, counted).coefficients[0])[rows]
-    return float(fdtrc(slopes, left, fitted.var() * left / (response[rows] - fitted).var() / slopes))
+    return float(
+        fdtrc(slopes, left, fitted.var() * left / (response[rows] - fitted).var() / slopes)
+    )

@@ -21,6 +21,7 @@ from tmleformula.designs.did.cells import (
     plan_cells,
     run_cells,
 )
+from tmleformula.designs.did.checking import checked_panel
 from tmleformula.designs.did.fixed_effects import two_way_fixed_effects
 from tmleformula.errors import DataError, EstimationError
 from tmleformula.inference.intervals import Inference
@@ -108,7 +109,8 @@ def analyse_panel(panel: Panel, options: Options, control: str, anticipation: in
     learning = options.learning
     # The workers go to the batches, unless there is only one, whose folds can then use them.
     outer, inner = (learning.n_jobs, 1) if len(batches) > 1 else (1, learning.n_jobs)
-    shared = (panel, replace(options, learning=replace(learning, n_jobs=inner)))
+    panel, fitted = checked_panel(panel, [plan for batch in batches for plan in batch], options)
+    shared = (panel, replace(options, learning=replace(learning, n_jobs=inner)), fitted)
     found = [c for own in parallel_map(fit_cells, shared, batches, outer, "Cells") for c in own]
     # A user's estimators may not pickle. Their predictions are kept, so they are not needed again.
     options = replace(options, learning=replace(learning, learners=read_learners("glm")))
@@ -170,9 +172,10 @@ def _why_no_effect(analysis: DidAnalysis) -> str:
 def compare(analysis: DidAnalysis) -> dict[str, Inference]:
     """The overall effect by the familiar estimators, on the same cells, and then by TMLE."""
     panel, cells, name = analysis.panel, analysis.treated_cells, analysis.overall.inference.names[0]
-    plans, fitted = [cell.plan for cell in cells], [cell.nuisances for cell in cells]
+    fitted = {cell.plan: cell.nuisances for cell in cells}
+    runs = run_cells(panel, list(fitted), analysis.options, fitted)
     by_estimator: dict[str, list[Cell]] = {}
-    for cell, run in zip(cells, run_cells(panel, plans, analysis.options, fitted), strict=True):
+    for cell, run in zip(cells, runs, strict=True):
         assert isinstance(run, CellRun)
         for estimator, repeats in run.comparators().items():
             estimates = repeats * (len(cell.estimates) // len(repeats))

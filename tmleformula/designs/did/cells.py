@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -121,34 +121,36 @@ def plan_cells(panel: Panel, cohorts: Array, control: str, anticipation: int) ->
     return batches
 
 
-def fit_cells(shared: tuple[Panel, Options], batch: Sequence[Plan]) -> list[Cell | Omitted]:
-    panel, options = shared
+def fit_cells(
+    shared: tuple[Panel, Options, Mapping[Plan, Nuisances]], batch: Sequence[Plan]
+) -> list[Cell | Omitted]:
+    panel, options, fitted = shared
     return [
         found if isinstance(found, Omitted) else _cell(panel, plan, found, options)
-        for plan, found in zip(batch, run_cells(panel, batch, options), strict=True)
+        for plan, found in zip(batch, run_cells(panel, batch, options, fitted), strict=True)
     ]
 
 
 def run_cells(
-    panel: Panel, batch: Sequence[Plan], options: Options, fitted: Sequence[Nuisances] = ()
+    panel: Panel, batch: Sequence[Plan], options: Options, fitted: Mapping[Plan, Nuisances]
 ) -> Iterator[CellRun | Omitted]:
     """Each cell's run, from the nuisances that were `fitted` before, where those were kept."""
     twin = None
-    for number, plan in enumerate(batch):
-        sample = _sample(panel, plan)
-        if reason := _reason_to_omit(sample, panel):
+    for plan in batch:
+        sample = cell_sample(panel, plan)
+        if reason := reason_to_omit(sample, panel):
             yield Omitted(plan, reason)
             continue
         try:
             if (levels := find_unit_levels(sample, panel)) is not None:
                 sample = replace(sample, outcome=levels.net - levels.values)
-            twin = run_cell(sample, options, twin, fitted[number] if fitted else None)
+            twin = run_cell(sample, options, twin, fitted.get(plan))
         except TMLEError as error:
             raise type(error)(f"This arose for {plan.described(panel)}. {error}") from None
         yield CellRun(twin, levels)
 
 
-def _sample(panel: Panel, plan: Plan) -> Sample:
+def cell_sample(panel: Panel, plan: Plan) -> Sample:
     cohorts = np.arange(panel.never + 1)
     is_wanted = (cohorts == plan.cohort) | (cohorts >= plan.first_control)
     compared = two_periods(panel, is_wanted, plan.base, plan.period)
@@ -159,7 +161,7 @@ def _sample(panel: Panel, plan: Plan) -> Sample:
     return replace(panel.rows.take(compared.rows), units=units, outcome=compared.outcome, arm=arm)
 
 
-def _reason_to_omit(sample: Sample, panel: Panel) -> str | None:
+def reason_to_omit(sample: Sample, panel: Panel) -> str | None:
     counts, width = sample.arm_totals(), sample.outcome_design.width
     controls, treated = np.split(counts, 2)
     if not treated.all():

@@ -25,7 +25,7 @@ def two_way_fixed_effects(panel: Panel, name: str) -> Estimate:
     units = Units(panel.design, positions)
     groups = panel.cohort if panel.unit is None else panel.unit.codes
     weights, period = panel.rows.weights[rows], panel.period[rows]
-    covariates = sparse.csr_array(panel.covariates.take(rows).matrix()[1:])
+    covariates = sparse.csr_array(panel.rows.additive_design.take(rows).matrix()[1:])
     others = sparse.csr_array(sparse.vstack([_dummies(period), covariates]))
     variables = np.array([period >= panel.cohort[rows], panel.rows.outcome[rows]], float)
     variables -= _explained(variables, others, groups[rows], weights)

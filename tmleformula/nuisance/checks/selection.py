@@ -79,7 +79,8 @@ def demanded(
             regression.score, regression.information, least
         )
         others, named = np.concatenate([arm_columns, product_columns]), arm_terms + products
-        ways = list(zip(clusters or [None], cuts[1:] if clusters else cuts, strict=True))
+        ways: Sequence[tuple[Array | None, float]] = [*zip(clusters, cuts[1:], strict=True)]
+        ways = ways or [(None, cuts[0])]
         for number, statistic in _forward(regression, candidates, others, cuts[0], ways, most):
             extra = candidates.curve(number) if number < n_curves else named[number - n_curves]
             found[extra] = max(found.get(extra, 0.0), statistic)

@@ -13,7 +13,7 @@ from tmleformula.errors import counted, listed
 from tmleformula.report import baseline
 from tmleformula.report.layout import Fact
 from tmleformula.report.overlap import overlap_notes
-from tmleformula.report.parts.part import Part, described_model, described_outcome
+from tmleformula.report.parts.part import Part, added_facts, described_model, described_outcome
 from tmleformula.sample.variables import Variable
 
 _MAX_GROUPS = 6
@@ -26,10 +26,12 @@ _TARGETING = {
 
 
 def describe(analysis: Analysis, alpha: float) -> Part:
+    has_instrument = analysis.study.sample.uptake is not None
     return replace(
         outline(analysis),
         facts=(
             *_model_facts(analysis),
+            *added_facts(analysis, treatment="instrument" if has_instrument else "treatment"),
             ("Targeting", _targeting(analysis)),
             *weight_facts(analysis),
             *_baseline_facts(analysis),
@@ -78,9 +80,14 @@ def weight_facts(analysis: Analysis) -> Iterator[Fact]:
     first_arm = 1 if sample.n_arms == 2 else 0
     chances = [run.nuisances.averaged()["treatment"].predictions[first_arm:] for run in runs]
     low, high = min(g.min() for g in chances), max(g.max() for g in chances)
-    yield "Propensity range", f"{low:.3f} to {high:.3f}"
+    overlaps, floored = [run.overlap for run in runs if run.overlap], ""
+    if count := sum(overlap.floored_rows for overlap in overlaps):
+        floors = np.concatenate([overlap.floors for overlap in overlaps])
+        floor = " to ".join(dict.fromkeys(f"{end:.3g}" for end in (floors.min(), floors.max())))
+        floored = f", floored at {floor} in {counted(count, 'row')}"
+    yield "Propensity range", f"{low:.3f} to {high:.3f}{floored}"
     counts = np.sum([run.sample.arm_totals(run.sample.observed) for run in runs], axis=0)
-    sizes = np.sum([run.overlap.effective_sizes for run in runs if run.overlap], axis=0)
+    sizes = np.sum([overlap.effective_sizes for overlap in overlaps], axis=0)
     described = (
         f"{size:.0f} of {count:.0f} ({sample.labels.arm(arm)})"
         for arm, (size, count) in enumerate(zip(sizes, counts, strict=True))

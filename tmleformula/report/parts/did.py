@@ -11,6 +11,7 @@ from tmleformula.designs.did.analysis import DidAnalysis
 from tmleformula.designs.did.pretrends import pretrend_test
 from tmleformula.errors import counted, listed, shortened
 from tmleformula.report import describe
+from tmleformula.report.added import described_additions
 from tmleformula.report.caption import Caption
 from tmleformula.report.layout import Fact
 from tmleformula.report.parts.did_notes import all_notes
@@ -102,6 +103,8 @@ def _model_facts(analysis: DidAnalysis) -> Iterator[Fact]:
 
     yield "Outcome model", described("outcome", labels.outcome_terms)
     yield "Treatment model", described("treatment", labels.treatment_terms)
+    if analysis.options.learning.checked_in(analysis.panel.rows):
+        yield from described_additions([labels], {})
     if weighted := sum(cell.fluctuation == "weighted" for cell in cells):
         yield "Targeting", f"weighted by the clever covariate in {weighted} of {len(cells)} cells"
     if any(cell.nuisances.repeats for cell in cells):

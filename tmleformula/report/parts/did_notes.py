@@ -16,10 +16,11 @@ from tmleformula.errors import counted, listed
 from tmleformula.inference.intervals import critical_value
 from tmleformula.inference.units import Grouping, Units
 from tmleformula.report.notes import dominance_notes
+from tmleformula.report.overlap import allowing
 from tmleformula.sample.columns import level_name
 from tmleformula.sample.sampling import sampling_notes
+from tmleformula.targeting.extrapolation import MAX_SHARE
 
-_MAX_UNCOVERED_SHARE = 0.01
 _FEW_DF = 3  # With no more, a 95% interval is over 1.6 times as wide as the normal one.
 _OMISSIONS = {
     NOT_SEEN: "no treated unit is seen in both the period and its base",
@@ -118,18 +119,13 @@ def _where(analysis: DidAnalysis, cells: Sequence[Cell]) -> str:
 
 def overlap_warning(analysis: DidAnalysis) -> str | None:
     """The warning for treated units that no control resembles."""
-    cells = analysis.treated_cells
-    shares = np.array([cell.uncovered for cell in cells])
-    if not shares.any():
+    if analysis.uncovered <= MAX_SHARE:
         return None
-    share = np.average(shares, weights=[cell.size for cell in cells])
-    if share <= _MAX_UNCOVERED_SHARE:
-        return None
-    worst = cells[int(shares.argmax())].plan.described(analysis.panel)
+    worst = max(analysis.treated_cells, key=lambda cell: cell.uncovered).plan
     return (
-        f"Poor overlap: {share:.1%} of the treated have almost no control like them, most of all "
-        f"for {worst}, so the estimate leans on the outcome model's extrapolation. Drop those "
-        "units, or use coarser covariates."
+        f"Poor overlap: {analysis.uncovered:.1%} of the treated have almost no control like them, "
+        f"most of all for {worst.described(analysis.panel)}, so the estimate leans on the outcome "
+        f"model's extrapolation. {allowing(analysis.options.vcov)} The others alone need none."
     )
 
 

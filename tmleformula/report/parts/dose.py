@@ -10,7 +10,7 @@ from tmleformula.arrays import Array
 from tmleformula.designs.analysis import Analysis
 from tmleformula.designs.dose import variance_left
 from tmleformula.report.layout import Fact
-from tmleformula.report.parts.part import Part, described_model, described_outcome
+from tmleformula.report.parts.part import Part, added_facts, described_model, described_outcome
 from tmleformula.sample.columns import level_name
 
 _LITTLE_LEFT = 0.01
@@ -25,6 +25,7 @@ def describe(analysis: Analysis, alpha: float) -> Part:
     facts: tuple[Fact, ...] = (
         ("Outcome model", described_model(analysis, "outcome", labels.outcome_terms)),
         ("Dose model", described_model(analysis, "treatment", labels.treatment_terms)),
+        *added_facts(analysis, treatment="instrument" if labels.instrument else "dose"),
         ("Variance left", f"{shares} of that of {name}, given the covariates"),
     )
     return Part(

@@ -81,11 +81,12 @@ def _stages(analysis: Analysis) -> Iterator[Fact]:
 
 def weakness_notes(inference: Inference, alpha: float) -> Iterator[str]:
     (lows, highs), is_bounded = inference.anderson_rubin_set(alpha)
+    lows, highs = lows + inference.allowance, highs - inference.allowance  # The rays' ends.
     for j, strength in enumerate(_strengths(inference)):
         weak = f"The instrument is weak for {inference.names[j]} (F = {strength:.3g})"
         if not is_bounded[j]:
             rays = f"(-inf, {lows[j]:.4g}] and [{highs[j]:.4g}, inf)"
-            exact = "the whole line" if np.isnan(lows[j]) else rays
+            exact = rays if lows[j] < highs[j] else "the whole line"
             yield f"{weak}, and the {100 * (1 - alpha):g}% confidence set is {exact}."
         elif strength < _WEAK_F:
             yield f"{weak}. Trust the interval and the p-value, not the standard error."

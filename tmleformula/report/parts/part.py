@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tmleformula.designs.analysis import Analysis
+from tmleformula.report.added import described_additions
 from tmleformula.report.layout import Fact
 
 _MAX_TERMS = 40
@@ -27,6 +28,12 @@ def described_model(analysis: Analysis, nuisance: str, terms: Sequence[str]) -> 
     more = [f"{len(terms) - _MAX_TERMS} more terms"] if len(terms) > _MAX_TERMS else []
     written = " + ".join([*terms[:_MAX_TERMS], *more]) or "intercept only"
     return f"{model_kind(analysis, nuisance)}: {written}"
+
+
+def added_facts(analysis: Analysis, **names: str) -> Iterator[Fact]:
+    """`names` says what this design calls any of the three models."""
+    if analysis.options.learning.checked_in(analysis.study.sample):
+        yield from described_additions([run.sample.labels for run in analysis.runs], names)
 
 
 def model_kind(analysis: Analysis, nuisance: str) -> str:

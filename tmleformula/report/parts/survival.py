@@ -14,7 +14,7 @@ from tmleformula.report import baseline
 from tmleformula.report.layout import Fact
 from tmleformula.report.overlap import overlap_notes
 from tmleformula.report.parts import arms
-from tmleformula.report.parts.part import Part, described_model
+from tmleformula.report.parts.part import Part, added_facts, described_model
 from tmleformula.sample.record import Sample
 from tmleformula.sample.survival.horizons import count_at_risk, is_left_at, written_time
 
@@ -54,6 +54,7 @@ def _model_facts(analysis: Analysis) -> Iterator[Fact]:
         yield "Censoring model", model + ("" if sample.missing_design.arms else ", in each arm")
     else:
         yield "Censoring model", "none, as nobody is censored before the last event that counts"
+    yield from added_facts(analysis, outcome="event", missing="censoring")
     grids = [on_grid(run.untrimmed, run.options).grid for run in analysis.runs]
     is_exact = all(grid.is_exact for grid in grids)
     yield "Time", f"cut at {'every time' if is_exact else 'quantiles of the times'} of an event"

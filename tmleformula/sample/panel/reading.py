@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.design_matrix import Design
 from tmleformula.errors import DataError, FormulaError, counted
 from tmleformula.formula.evaluate import Evaluator
 from tmleformula.formula.factors import Categories
@@ -19,6 +18,7 @@ from tmleformula.formula.roles import ARM
 from tmleformula.formula.terms import Term, columns_of, label
 from tmleformula.inference.units import Grouping, SamplingDesign, Units
 from tmleformula.sample import variables
+from tmleformula.sample.build import wording_of
 from tmleformula.sample.columns import Read, read_column
 from tmleformula.sample.panel.cohorts import UNKNOWN, Layout, read_cohorts
 from tmleformula.sample.panel.periods import read_periods
@@ -76,10 +76,8 @@ def read_panel(settled: Settled, time_dtype: Any, anticipation: int, *, for_glm:
         assert own_unit is not None
         design = design_of_units(read_units(replace(settled, extras=sampling)).design, layout)
         drawn, index = own_unit.codes, own_unit.labels
-    rows, covariates = _rows(settled, _SECTION_ARMS if grid is None else _PANEL_ARMS, for_glm)
     return Panel(
-        rows=rows,
-        covariates=covariates,
+        rows=_rows(settled, _SECTION_ARMS if grid is None else _PANEL_ARMS, for_glm),
         periods=periods,
         period=period,
         cohort=cohort,
@@ -190,15 +188,15 @@ def _grid(
     return None, example
 
 
-def _rows(settled: Settled, arms: tuple[str, ...], for_glm: bool) -> tuple[Sample, Design]:
+def _rows(settled: Settled, arms: tuple[str, ...], for_glm: bool) -> Sample:
     roles, table, weights = settled.roles, settled.table, settled.extras.get("weights")
     outcome = variables.read_outcome(roles.outcome, settled.outcome_table())[0]
     outcome = settled.with_stand_ins(outcome)
     no_arms = np.zeros(table.n_rows, np.int8)
     builder = DesignBuilder(table, no_arms, 0, for_glm=for_glm)
     outcome_terms = roles.covariates if roles.outcome_model is None else roles.outcome_model
-    outcome_design = builder.design(outcome_terms)
-    sample = Sample(
+    models = {"outcome": outcome_terms, "treatment": roles.treatment_terms}
+    return Sample(
         labels=Labels(
             outcome=roles.outcome.label,
             treatment=variables.Variable(roles.treatment.label, arms, (), True),
@@ -207,14 +205,14 @@ def _rows(settled: Settled, arms: tuple[str, ...], for_glm: bool) -> tuple[Sampl
             treatment_terms=tuple(map(label, roles.treatment_terms)),
             missing_terms=(),
             weights=None if weights is None else weights.name,
+            wording=wording_of(roles, models),
         ),
         units=Units(SamplingDesign(table.n_rows)),
         weights=row_weights(settled),
         outcome=outcome,
         outcome_values=(),  # Trends are parallel on the outcome's own scale, even for 0 and 1.
         arm=no_arms,
-        outcome_design=outcome_design,
+        outcome_design=builder.design(outcome_terms),
         treatment_design=builder.design(roles.treatment_terms),
-        additive_design=outcome_design,
+        additive_design=builder.design(roles.covariates),
     )
-    return sample, builder.design(roles.covariates)

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.design_matrix import Design
 from tmleformula.inference.units import Grouping, SamplingDesign, Units
 from tmleformula.sample.panel.periods import Periods
 from tmleformula.sample.record import Sample
@@ -21,7 +20,6 @@ class Panel:
     """`period`, `cohort`, `drawn` and the codes of `unit` have a value for each of `rows`."""
 
     rows: Sample  # The long table's settled rows. Their arms and units mean nothing yet.
-    covariates: Design  # As the formula has them, whatever the two models hold.
     periods: Periods
     period: Array
     cohort: Array  # The first treated period, or `never`, or UNKNOWN.

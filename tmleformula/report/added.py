@@ -1,0 +1,51 @@
+"""The terms that the checks added: in words for the summary, and as right-hand sides."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from tmleformula.report.layout import Fact
+from tmleformula.sample.record import Labels
+
+_MODELS = {"outcome": "outcome", "treatment": "treatment", "missing": "missingness"}
+_MAX_GROUPS = 6
+
+
+def described_additions(by_group: Sequence[Labels], names: Mapping[str, str]) -> Iterator[Fact]:
+    """A fact for each subgroup that has any. `names` are a design's own for the models."""
+    with_terms = [labels for labels in by_group if any(labels.added.values())]
+    if not with_terms:
+        yield "Added terms", "none, after checks for curves and products"
+    for labels in with_terms[:_MAX_GROUPS]:
+        yield "Added terms", _in_words(labels, {**_MODELS, **names})
+    if len(with_terms) > _MAX_GROUPS:
+        yield "Added terms", f"others in {len(with_terms) - _MAX_GROUPS} more groups: see formulas"
+
+
+def _in_words(labels: Labels, names: Mapping[str, str]) -> str:
+    models_of: dict[str, list[str]] = {}
+    for model, name in names.items():
+        for term in labels.added.get(model, ()):
+            models_of.setdefault(term.words, []).append(name)
+    terms_of: dict[tuple[str, ...], list[str]] = {}
+    for words, models in sorted(models_of.items(), key=lambda item: -len(item[1])):
+        terms_of.setdefault(tuple(models), []).append(words)
+    return "; ".join(
+        f"to the {' and '.join(models)} model{'s' * (len(models) > 1)}{labels.within}: "
+        + ", ".join(terms)
+        for models, terms in terms_of.items()
+    )
+
+
+def formulas(by_group: Sequence[Labels]) -> dict[str, str]:
+    """Each model's right-hand side, under its option's name.
+
+    A subgroup's own terms are 0 in the others, so one formula serves them all.
+    """
+    wording, found = by_group[0].wording, {}
+    for model, written in wording.terms.items():
+        added = [term.code for labels in by_group for term in labels.added.get(model, ())]
+        found[f"{model}_model"] = " + ".join([*written, *added]) or "1"
+    if wording.missing_by:
+        found["missing_model"] += f" | {wording.missing_by}"
+    return found
