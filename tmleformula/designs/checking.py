@@ -48,8 +48,7 @@ def checked(
     Each model takes the others' terms too. `find_rooms` gives the most terms for each.
     """
     fitted = refit(sample)
-    found = _demands(fitted, models, _FIRST_LOOK, 1, _ALPHA)
-    if not found or not _demands(fitted, models, _FULL_LOOK, 1, _ALPHA):
+    if not all(_demands(fitted, models, look, 1, _ALPHA) for look in (_FIRST_LOOK, _FULL_LOOK)):
         return sample, fitted
     rooms, wider = find_rooms(), sample
     wanted: dict[Extra, set[str]] = {}  # In the order of finding, with the models that want each.
@@ -91,7 +90,7 @@ def _demands(
         if not glms:
             continue
         rows = _rows_to_look_at(sample, glms, look)
-        if (candidates := Candidates.of(sample, rows, in_full=most > 1)) is None:
+        if (candidates := Candidates.of(sample, rows, in_full=look == _FULL_LOOK)) is None:
             continue
         ways = sample.units.clusters or (() if sample.tiny_levels is None else [sample.tiny_levels])
         clusters = [codes[rows] for codes in ways]

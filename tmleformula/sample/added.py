@@ -33,7 +33,7 @@ def _step(percent: int) -> Curve:
 
 
 _RANK = Curve("rank({x}{among})", "the rank of {}", lambda x: x.ranks)
-SMOOTH_CURVES = (
+PLAIN_CURVES = (
     Curve("square({x}{among})", "the square of {}", lambda x: x.squares),
     _RANK,
     Curve(
@@ -41,9 +41,12 @@ SMOOTH_CURVES = (
         "the squared rank of {}",
         lambda x: Shapes(x.ranks).squares,
     ),
-    *map(_bend, (1, 2, 3), ("low", "middle", "high")),
 )
-CURVES = (*SMOOTH_CURVES, *map(_step, range(10, 100, 10)))
+CURVES = (
+    *PLAIN_CURVES,
+    *map(_bend, (1, 2, 3), ("low", "middle", "high")),
+    *map(_step, range(10, 100, 10)),
+)
 
 
 @dataclass(frozen=True)

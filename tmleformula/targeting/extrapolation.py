@@ -109,6 +109,5 @@ def _p_value(design: Design, response: Array, counted: Array) -> float:
     if min(slopes, left := int(rows.sum()) - slopes - 1) < 1:
         return 1.0
     fitted = basis.design.dot(solve(basis, Gaussian(), response, counted).coefficients[0])[rows]
-    return float(
-        fdtrc(slopes, left, fitted.var() * left / (response[rows] - fitted).var() / slopes)
-    )
+    statistic = (fitted.var() / slopes) / ((response[rows] - fitted).var() / left)
+    return float(fdtrc(slopes, left, statistic))

@@ -14,11 +14,6 @@ _MAX_LEVERAGE = 0.75  # So that a category with one row cannot divide by zero.
 OWN_TERM_REMOVED = 0.5
 
 
-import os
-
-PG, PQ, PE = map(float, os.environ.get("POW", "1,1,1").split(","))
-
-
 def sandwich(estimator: Estimator, means: Array, vcov: str) -> Array:
     """Each row's influence on each arm's mean: (arms, rows)."""
     weighting, sample = estimator.weighting, estimator.weighting.sample
@@ -51,7 +46,7 @@ def sandwich(estimator: Estimator, means: Array, vcov: str) -> Array:
         glm.solve(plug_in + multipliers @ score)
         for glm, (plug_in, score) in zip(glms, gradients, strict=True)
     ]
-    step_shares = inverse(estimator.step_information(by_step[1]))
+    step_shares, power = inverse(estimator.step_information(by_step[1])), leverage_power(estimator)
 
     def second_pass(rows: slice) -> None:
         arm = sample.arm[rows]
@@ -72,17 +67,20 @@ def sandwich(estimator: Estimator, means: Array, vcov: str) -> Array:
                 spread = glm.spread(rows)
                 own_term = np.einsum("jn,jkn,kn->n", residual, spread, by_predictors[:, rows])
                 through_fit -= OWN_TERM_REMOVED * own_multipliers * own_term
-                total += through_fit / one_less(leverage(hessian, spread)) ** PG
+                total += through_fit / one_less(leverage(hessian, spread)) ** power
         if corrects:
             step_leverage = scores_by_step[rows] * step_shares.take(arm)
-            residual_part /= (
-                one_less(outcome_leverage) ** (PQ if "treatment" in weighting.fits else 1)
-                * one_less(step_leverage) ** PE
-            )
+            residual_part /= (one_less(outcome_leverage) * one_less(step_leverage)) ** power
         influence[:, rows] = (total + residual_part) * (sample.n_rows / size)
 
     map_blocks(second_pass, sample.n_rows)
     return influence
+
+
+def leverage_power(estimator: Estimator) -> float:
+    """A residual that is fitted and then weighted has two leverages, and each counts by half."""
+    is_fitted = any(not (glm.task.is_inverted or glm.is_stand_in) for glm in estimator.glms)
+    return 0.5 if is_fitted and (estimator.directions.size or estimator.adds_score) else 1.0
 
 
 def one_less(leverages: Array) -> Array:

@@ -29,7 +29,7 @@ from tmleformula.targeting.estimator import Estimator, RowTerms, inverse, row_te
 from tmleformula.targeting.extrapolation import residual_sd
 from tmleformula.targeting.jackknife import by_tiny_levels, jackknife_influence, refit_heavy
 from tmleformula.targeting.means import evened_scores
-from tmleformula.targeting.sandwich import OWN_TERM_REMOVED, one_less
+from tmleformula.targeting.sandwich import OWN_TERM_REMOVED, leverage_power, one_less
 
 _ALL = slice(None)
 
@@ -143,7 +143,7 @@ def _centred_terms(estimator: Estimator, fitted: Array, glms: list[GLM]) -> RowT
 def _sandwich(equations: _Equations, glms: list[GLM], vcov: str) -> Array:
     """Each row's influence on beta: (arms, columns, rows)."""
     z, terms, weighting = equations.z, equations.terms, equations.estimator.weighting
-    sample, corrects = weighting.sample, vcov == "hc3"
+    sample, corrects, power = weighting.sample, vcov == "hc3", leverage_power(equations.estimator)
     score_by_step = terms.by_step[1].sum(axis=1)
     multipliers = equations.multipliers(z @ terms.by_step.sum(axis=0).T, score_by_step)
     if vcov == "eif":
@@ -161,14 +161,14 @@ def _sandwich(equations: _Equations, glms: list[GLM], vcov: str) -> Array:
         if glm.task.is_inverted:
             own_term = np.einsum("jn,jkn,akn->n", residual, spread, by_predictors[1])
             through_fit -= OWN_TERM_REMOVED * counts * own_term
-            total += through_fit / one_less(leverage(hessian, spread))
+            total += through_fit / one_less(leverage(hessian, spread)) ** power
         else:
             residual_part += through_fit
             outcome_leverage += leverage(hessian, spread)
     if corrects:
         step_shares = inverse(equations.estimator.step_information(score_by_step))
         step_leverage = terms.by_step[1].sum(axis=0) * step_shares.take(sample.arm)
-        residual_part /= one_less(outcome_leverage) * one_less(step_leverage)
+        residual_part /= (one_less(outcome_leverage) * one_less(step_leverage)) ** power
     parts = (total + residual_part).swapaxes(0, 1) * sample.n_rows
     if not corrects:
         return np.asarray(np.linalg.inv(equations.gram) @ parts)
@@ -186,7 +186,7 @@ def _one_step(equations: _Equations, clusters: Array) -> Array:
         direct, of_score = equations.gradients(glm, by_predictors)
         parts += glm.influence(_ALL, left.residual, glm.solve(direct))
         scores += glm.influence(_ALL, left.residual, glm.solve(of_score))
-        if not glm.task.is_inverted:
+        if not glm.task.is_inverted or glm.task.unshrunk:
             shifts = (by_predictors * left.shift).sum(axis=2)
             parts += z[:, None] * shifts.sum(axis=0)
             scores += shifts[1]

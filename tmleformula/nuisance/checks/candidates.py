@@ -9,7 +9,7 @@ import numpy as np
 
 from tmleformula.arrays import Array, Rows
 from tmleformula.formula.shapes import Shapes
-from tmleformula.sample.added import CURVES, SMOOTH_CURVES, Extra, plain_covariates
+from tmleformula.sample.added import CURVES, PLAIN_CURVES, Extra, plain_covariates
 from tmleformula.sample.record import Sample
 
 # All products are first scored as if no other term were in the model, which takes two matrix
@@ -30,7 +30,7 @@ class Candidates:
 
     @staticmethod
     def of(sample: Sample, rows: Rows, *, in_full: bool) -> Candidates | None:
-        """`in_full` adds the steps, and the products of ranks."""
+        """`in_full` adds the bends, the steps, and the products of ranks."""
         values = np.array(plain_covariates(sample.additive_design.take(rows))[1])
         if not len(values):
             return None
@@ -41,7 +41,7 @@ class Candidates:
         shapes = [Shapes(values[own]) for own in (numeric, binary) if len(own)]
         curves, factors = values[:0], [own.winsorised for own in shapes]
         if len(numeric):
-            kinds = CURVES if in_full else SMOOTH_CURVES
+            kinds = CURVES if in_full else PLAIN_CURVES
             curves = np.concatenate([curve.values(shapes[0]) for curve in kinds])
             factors += [Shapes(shapes[0].ranks).winsorised] if in_full else []
         lines = np.concatenate([own.standardised for own in shapes])

@@ -75,24 +75,26 @@ def _is_kaplan_meier(terms: CurveTerms) -> bool:
 def _sandwich(terms: CurveTerms, *, corrects: bool) -> Array:
     weighted, plug_in, score = terms.weighted, terms.plug_in, terms.score
     residual_part, total = score.values.copy(), plug_in.values.copy()
+    power = 0.5 if terms.model is not None and score.values.any() else 1.0
     if terms.model is not None:
         residual_part += terms.model.influence(weighted.arm, plug_in.by_event + score.by_event)
     if corrects:
-        residual_part /= one_less(_shares(score.by_event.by_row))
+        residual_part /= one_less(_shares(score.by_event.by_row)) ** power
         if terms.model is not None:
-            residual_part /= one_less(_leverages(terms.model.working_regression))
+            residual_part /= one_less(_leverages(terms.model.working_regression)) ** power
     total += residual_part
     if weighted.censoring is not None:
         through_fit = weighted.censoring.influence(weighted.arm, score.by_censoring)
         if corrects:
-            through_fit /= one_less(_leverages(weighted.censoring.working_regression))
+            through_fit /= one_less(_leverages(weighted.censoring.working_regression)) ** power
         total += through_fit
     for glm in _propensity_glms(terms):
         residual = glm.scores(_ALL)[0]
         through_fit = _through_propensity(terms, glm, residual)
         if corrects:
             own_term = np.einsum("jn,jkn,skn->sn", residual, glm.spread(_ALL), score.by_treatment)
-            through_fit = (through_fit - OWN_TERM_REMOVED * own_term) / one_less(_leverages(glm))
+            through_fit -= OWN_TERM_REMOVED * own_term
+            through_fit /= one_less(_leverages(glm)) ** power
         total += through_fit
     return total
 
