@@ -1,10 +1,16 @@
 """The real data and the simulated tables that the tests share."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+from tmleformula import tmle, tmle_did
+
+# For tests that work the arithmetic out by other means, and so must know the models' terms.
+as_written = partial(tmle, learner="glm")
+did_as_written = partial(tmle_did, learner="glm")
 
 NHEFS = (
     "C(sex) + C(race) + age + I(age**2) + C(education) + smokeintensity + smokeyrs"

@@ -79,7 +79,7 @@ def test_scaling_the_weights_changes_nothing(seed, outcome, options, factor):
 @given(seeds, outcomes, st.sampled_from(["ate", "att", "rr"]))
 def test_integer_weights_are_repeated_rows(seed, outcome, estimand):
     data = simulated(seed=seed).assign(w=lambda d: d.site % 4)
-    options = {"estimand": estimand, "propensity_bound": 0.2}
+    options = {"estimand": estimand, "propensity_bound": 0.2, "learner": "glm"}
     repeated = tmle(outcome + TERMS, data.loc[data.index.repeat(data.w)], **options)
     weighted = tmle(outcome + TERMS, data, weights="w", **options)
     assert weighted.params.item() == approx(repeated.params.item(), rel=1e-8)

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from tests.data import LALONDE, NHEFS, PENSION, hand_table, load
+from tests.data import LALONDE, NHEFS, PENSION, as_written, hand_table, load
 from tests.peers.stored import stored
-from tmleformula import OverlapWarning, tmle
+from tmleformula import OverlapWarning
 
 WEIGHT = ("nhefs_complete", f"wt82_71 ~ qsmk | {NHEFS}")
 DEATH = ("nhefs_complete", f"death ~ qsmk | {NHEFS}")
@@ -17,7 +17,7 @@ TESTED = ("thornton_hiv", "got ~ any | distvct + age")
 
 
 def fit(analysis, **options):
-    return tmle(analysis[1], load(analysis[0]), **options)
+    return as_written(analysis[1], load(analysis[0]), **options)
 
 
 # R's tmle, with main-terms formulas, cvQinit = FALSE and gbound = 0.025.
@@ -83,22 +83,24 @@ def test_lalonde_ate_warns_and_admits_its_uncertainty():
 
 def test_difference_in_differences():
     formula = "I(re78 - re75) ~ treat | age + educ + black + hisp + marr + nodegree + re74"
-    result = tmle(formula, load("lalonde"), estimand="att")
+    result = as_written(formula, load("lalonde"), estimand="att")
     assert result.params.item() == approx(1865.4142, rel=1e-6)
 
 
 def test_late():
-    result = tmle(f"nettfa ~ [p401k ~ e401k] | {PENSION}", load("pension"), vcov="eif")
+    result = as_written(f"nettfa ~ [p401k ~ e401k] | {PENSION}", load("pension"), vcov="eif")
     assert (result.params.item(), result.bse.item()) == approx((12.94, 2.00), abs=0.005)
     assert "First stage:       0.682" in str(result)
-    wald = tmle("nettfa ~ [p401k ~ e401k]", load("pension"))
+    wald = as_written("nettfa ~ [p401k ~ e401k]", load("pension"))
     assert wald.params.item() == approx(26.771160, rel=1e-6)
 
 
 def test_hernan_and_robins():
     terms = f"{NHEFS} + I(smokeintensity**2) + I(smokeyrs**2) + I(wt71**2)"
     outcome_model = f"qsmk + {terms} + qsmk:smokeintensity"
-    result = tmle(f"wt82_71 ~ qsmk | {terms}", load("nhefs_complete"), outcome_model=outcome_model)
+    result = as_written(
+        f"wt82_71 ~ qsmk | {terms}", load("nhefs_complete"), outcome_model=outcome_model
+    )
     expected = {
         "Unadjusted": 2.540581,
         "IPW": 3.440535,
@@ -131,12 +133,16 @@ def test_statsmodels_treatment_effect():
     ],
 )
 def test_by_hand(outcome, options, estimates, error):
-    result = tmle(f"{outcome} ~ a | w", hand_table(), outcome_model="a * w", vcov="eif", **options)
+    result = as_written(
+        f"{outcome} ~ a | w", hand_table(), outcome_model="a * w", vcov="eif", **options
+    )
     assert list(result.params) == approx(estimates, rel=1e-9)
     assert error is None or result.bse.item() == approx(error, rel=5e-6)  # Given to 6 decimals.
 
 
 def test_by_hand_with_every_row_twice():
     twice = pd.concat([hand_table()] * 2)
-    result = tmle("y ~ a | w", twice, outcome_model="a * w", vcov="eif", cluster=np.r_[:100, :100])
+    result = as_written(
+        "y ~ a | w", twice, outcome_model="a * w", vcov="eif", cluster=np.r_[:100, :100]
+    )
     assert (result.params.item(), result.bse.item()) == approx((0.30, 0.114206), abs=5e-7)

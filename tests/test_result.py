@@ -126,7 +126,7 @@ def test_what_compare_leaves_out():
 
 @pytest.mark.parametrize("estimand", ["ate", "att", "atc"])
 def test_balance_by_hand(estimand):
-    result = tmle(FORMULA, DATA, estimand=estimand)
+    result = tmle(FORMULA, DATA, estimand=estimand, learner="glm")
     g, arms = result.predictions.propensity, [DATA.a == 0, DATA.a == 1]
     weights = {"ate": 1, "att": g, "atc": 1 - g}[estimand] / np.where(DATA.a, g, 1 - g)
     assert list(result.predictions.weight) == approx(list(weights))

@@ -5,15 +5,15 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from tests.data import NHEFS, assert_same, load, simulated
-from tmleformula import EstimationError, TMLEError, tmle
+from tests.data import NHEFS, as_written, assert_same, load, simulated
+from tmleformula import EstimationError, TMLEError
 
 DATA = simulated(400)
 N = len(DATA)
 
 
 def test_the_bootstrap_agrees_with_hc3_on_nhefs():
-    result = tmle(f"wt82_71 ~ qsmk | {NHEFS}", load("nhefs_complete"))
+    result = as_written(f"wt82_71 ~ qsmk | {NHEFS}", load("nhefs_complete"))
     drawn = result.bootstrap()
     assert drawn.bse.item() == approx(result.bse.item(), rel=0.1)
     assert drawn.params.item() == result.params.item()
@@ -38,22 +38,22 @@ def test_the_bootstrap_repeats_the_whole_call(formula, options, unit):
     for rep in range(39):
         picked = np.random.default_rng([5, rep]).integers(len(units), size=len(units))
         rows = np.concatenate([np.flatnonzero(codes == code) for code in picked])
-        draws.append(tmle(formula, data.iloc[rows], **options).params)
+        draws.append(as_written(formula, data.iloc[rows], **options).params)
     cluster = None if unit == "row" else unit
-    result = tmle(formula, data, cluster=cluster, **options).bootstrap(39, seed=5)
+    result = as_written(formula, data, cluster=cluster, **options).bootstrap(39, seed=5)
     # With 39 resamples, the 95% limits are the smallest and the largest.
     np.testing.assert_allclose(result.conf_int().T, [np.min(draws, 0), np.max(draws, 0)], 1e-6)
 
 
 def test_the_bootstrap_of_cross_fitted_glms():
-    result = tmle("y ~ a | x + z", DATA, folds=3)
+    result = as_written("y ~ a | x + z", DATA, folds=3)
     assert result.bootstrap(100).bse.item() == approx(result.bse.item(), rel=0.25)
     assert_same(result.bootstrap(5).with_estimand("ate"), result)
 
 
 def test_failed_resamples_are_counted_or_refused():
     def with_events(count):
-        return tmle(
+        return as_written(
             "event ~ a",
             DATA.assign(event=DATA.event * ((DATA.event * DATA.a).cumsum() * DATA.a <= count)),
         )
@@ -65,22 +65,26 @@ def test_failed_resamples_are_counted_or_refused():
 
 def test_the_bootstrap_is_refused_where_it_is_invalid():
     with pytest.raises(TMLEError, match="not valid with machine learners"):
-        tmle("y ~ a | x", DATA, learner={"outcome": "super"}, folds=2).bootstrap()
+        as_written("y ~ a | x", DATA, learner={"outcome": "super"}, folds=2).bootstrap()
     with pytest.raises(EstimationError, match="unbounded"):
-        tmle("y ~ [took ~ b]", DATA).bootstrap()
+        as_written("y ~ [took ~ b]", DATA).bootstrap()
 
 
 def test_resamples_keep_the_targeting_that_the_sample_chose():
     options = {"estimand": "rr", "formula": "event ~ arm | x + z", "data": DATA}
-    assert "one step per arm on the clever covariate" in str(tmle(**options))
-    assert_same(tmle(**options).bootstrap(39), tmle(**options, fluctuation="arms").bootstrap(39), 0)
+    assert "one step per arm on the clever covariate" in str(as_written(**options))
+    assert_same(
+        as_written(**options).bootstrap(39),
+        as_written(**options, fluctuation="arms").bootstrap(39),
+        0,
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "site"}])
 def test_the_copies_of_a_row_share_a_fold(options, monkeypatch):
     from tmleformula.nuisance import fit
 
-    result = tmle("y ~ a | x + C(site)", DATA, folds=3, population="overlap", **options)
+    result = as_written("y ~ a | x + C(site)", DATA, folds=3, population="overlap", **options)
     dealt, assign = [], fit.assign_folds
 
     def recorded(sample, *others):

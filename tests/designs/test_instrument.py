@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.data import CARD, load, numbers, simulated
+from tests.data import CARD, as_written, load, numbers, simulated
 from tests.peers.stored import stored
-from tmleformula import EstimationError, tmle
+from tmleformula import EstimationError
 
 DATA = simulated(600)
 N = len(DATA)
@@ -31,7 +31,7 @@ def two_stage(y, regressors, instruments):
 )
 def test_without_covariates_the_late_is_2sls(uptake):
     slopes, errors = two_stage(DATA.y, [uptake], [DATA.offer])
-    result = tmle("y ~ [took ~ offer]", DATA.assign(took=uptake), vcov="hc0")
+    result = as_written("y ~ [took ~ offer]", DATA.assign(took=uptake), vcov="hc0")
     assert numbers(result) == approx([slopes[0], errors[0]], rel=1e-8)
     assert list(result.params.index) == ["took"]
     assert "LATE" in str(result)
@@ -44,8 +44,8 @@ def test_without_covariates_the_late_is_2sls(uptake):
 def test_the_late_is_a_ratio_of_two_ates(uptake):
     data = DATA.assign(took=uptake)
     result, reduced = (
-        tmle("y ~ [took ~ offer] | b", data, outcome_model="offer * b"),
-        tmle("y ~ offer | b", data, outcome_model="offer * b"),
+        as_written("y ~ [took ~ offer] | b", data, outcome_model="offer * b"),
+        as_written("y ~ offer | b", data, outcome_model="offer * b"),
     )
     rates = data.groupby(["offer", "b"]).took.mean()
     first_stage = (rates[1] - rates[0]) @ data.b.value_counts(normalize=True)
@@ -54,16 +54,16 @@ def test_the_late_is_a_ratio_of_two_ates(uptake):
 
 
 def test_2sls_takes_the_place_of_ols():
-    table = tmle("y ~ [took ~ offer] | x + z", DATA, vcov="hc0").compare()
+    table = as_written("y ~ [took ~ offer] | x + z", DATA, vcov="hc0").compare()
     slopes, errors = two_stage(DATA.y, [DATA.took, DATA.x, DATA.z], [DATA.offer, DATA.x, DATA.z])
     assert "OLS" not in table.index
     assert list(table.loc["2SLS", ["estimate", "std_error"]]) == approx([slopes[0], errors[0]])
 
 
 def test_anderson_rubin_limits_are_where_the_reduced_form_test_turns():
-    result = tmle("y ~ [took ~ offer]", DATA, vcov="hc0")
+    result = as_written("y ~ [took ~ offer]", DATA, vcov="hc0")
     for limit in result.conf_int(0.1).iloc[0]:
-        net = tmle("y ~ offer", DATA.assign(y=DATA.y - limit * DATA.took), vcov="hc0")
+        net = as_written("y ~ offer", DATA.assign(y=DATA.y - limit * DATA.took), vcov="hc0")
         assert net.pvalues.item() == approx(0.1)
         assert result.wald_test(([1], limit)).pvalue == approx(0.1)
 
@@ -71,7 +71,7 @@ def test_anderson_rubin_limits_are_where_the_reduced_form_test_turns():
 @pytest.mark.parametrize(("effect", "words"), [(0, "the whole line"), (1, "(-inf, ")])
 def test_a_weak_instrument_has_an_unbounded_set(effect, words):
     data = DATA.assign(offer=np.arange(N) % 2, y=lambda d: d.y + effect * d.offer)
-    result = tmle("y ~ [took ~ offer]", data)
+    result = as_written("y ~ [took ~ offer]", data)
     assert list(result.conf_int().iloc[0]) == [-np.inf, np.inf]
     assert words in result.notes[-1]
     assert "-inf" in str(result)
@@ -80,26 +80,30 @@ def test_a_weak_instrument_has_an_unbounded_set(effect, words):
 def test_2sls_takes_both_stages_from_the_rows_with_an_outcome():
     data = DATA.assign(y=DATA.y.where(DATA.seen))
     kept, dropped = (
-        tmle("y ~ [took ~ offer] | x", data, missing=missing).compare().estimate["2SLS"]
+        as_written("y ~ [took ~ offer] | x", data, missing=missing).compare().estimate["2SLS"]
         for missing in ("model", "drop")
     )
     assert kept == approx(dropped)
 
 
 def test_a_joint_test_of_lates_does_not_divide_by_a_first_stage():
-    result = tmle("y ~ [took ~ offer]", DATA, by="b", vcov="hc0")
-    net = tmle("y ~ offer", DATA.assign(y=DATA.y - (1 + DATA.b) * DATA.took), by="b", vcov="hc0")
+    result = as_written("y ~ [took ~ offer]", DATA, by="b", vcov="hc0")
+    net = as_written(
+        "y ~ offer", DATA.assign(y=DATA.y - (1 + DATA.b) * DATA.took), by="b", vcov="hc0"
+    )
     assert result.wald_test((np.eye(2), [1, 2])).statistic == approx(net.wald_test().statistic)
 
 
 def test_cards_estimates():
     card, formula = load("card"), f"lwage ~ [educ ~ nearc4] | {CARD}"
-    assert tmle("lwage ~ [educ ~ nearc4]", card).params["educ"] == approx(0.188063, abs=5e-7)
-    assert tmle(formula, card, estimand="slope").params["educ"] == approx(0.132289, abs=5e-7)
-    result = tmle(formula, card)
+    assert as_written("lwage ~ [educ ~ nearc4]", card).params["educ"] == approx(0.188063, abs=5e-7)
+    assert as_written(formula, card, estimand="slope").params["educ"] == approx(0.132289, abs=5e-7)
+    result = as_written(formula, card)
     assert result.compare().estimate["2SLS"] == approx(0.132289, abs=5e-7)
     assert result.params["educ"] == approx(0.117, abs=0.001)
-    ates = [tmle(f"{name} ~ nearc4 | {CARD}", card).params.item() for name in ("lwage", "educ")]
+    ates = [
+        as_written(f"{name} ~ nearc4 | {CARD}", card).params.item() for name in ("lwage", "educ")
+    ]
     assert result.params["educ"] == approx(ates[0] / ates[1])
     assert "First stage:" in str(result)
 
@@ -108,16 +112,18 @@ def test_cards_estimates():
 def test_a_numeric_instrument_gives_2sls(treatment):
     data = DATA.assign(push=DATA.offer + DATA.x)
     slopes, errors = two_stage(data.y, [data[treatment], data.z], [data.push, data.z])
-    result = tmle(f"y ~ [{treatment} ~ push] | z", data, vcov="hc0")
+    result = as_written(f"y ~ [{treatment} ~ push] | z", data, vcov="hc0")
     assert numbers(result) == approx([slopes[0], errors[0]], rel=1e-8)
     for limit in result.conf_int().iloc[0]:
-        net = tmle("y ~ push | z", data.assign(y=data.y - limit * data[treatment]), vcov="hc0")
+        net = as_written(
+            "y ~ push | z", data.assign(y=data.y - limit * data[treatment]), vcov="hc0"
+        )
         assert net.pvalues.item() == approx(0.05)
 
 
 def test_doubleml_given_our_predictions():
     formula = f"lwage ~ [educ ~ nearc4] | {CARD}"
-    result = tmle(formula, load("card"), estimand="slope", folds=5, vcov="eif")
+    result = as_written(formula, load("card"), estimand="slope", folds=5, vcov="eif")
     estimate, error = stored("python_peers")["partially_linear_instrument"]
     assert numbers(result) == approx([estimate, error * np.sqrt(3010 / 3009)], rel=1e-7)
 
@@ -125,11 +131,13 @@ def test_doubleml_given_our_predictions():
 def test_a_first_stage_of_zero_in_any_units():
     even = DATA.assign(took=np.arange(N) % 6 * 1e12, offer=np.arange(N) // 6 % 2)
     with pytest.raises(EstimationError, match="first stage is 0"):
-        tmle("y ~ [took ~ offer]", even)
-    small = tmle("y ~ [count ~ offer]", DATA.assign(count=DATA["count"] * 1e-12))
-    assert small.params.item() * 1e-12 == approx(tmle("y ~ [count ~ offer]", DATA).params.item())
+        as_written("y ~ [took ~ offer]", even)
+    small = as_written("y ~ [count ~ offer]", DATA.assign(count=DATA["count"] * 1e-12))
+    assert small.params.item() * 1e-12 == approx(
+        as_written("y ~ [count ~ offer]", DATA).params.item()
+    )
 
 
 def test_a_ratio_without_a_standard_error_has_no_limits():
-    table = tmle("lwage ~ [educ ~ nearc4] | exper", load("card"), folds=2).compare()
+    table = as_written("lwage ~ [educ ~ nearc4] | exper", load("card"), folds=2).compare()
     assert table.loc[["G-computation", "IPW"], ["conf_low", "conf_high"]].isna().all(axis=None)

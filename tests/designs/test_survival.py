@@ -9,12 +9,12 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from pytest import approx
 
-from tests.data import assert_same
+from tests.data import as_written, assert_same
 from tests.peers.stored import stored
 from tests.studies import random_survival
 from tests.studies.survival_coverage import PLAIN
 from tests.survival_data import PEER_TABLES, censored, prisoners
-from tmleformula import TMLEError, pool, tmle
+from tmleformula import TMLEError, pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 
@@ -24,7 +24,7 @@ FORMULA = "Surv(time, died) ~ a | x + z"
 
 
 def fit(formula=FORMULA, data=DATA, **options):
-    return tmle(formula, data, **{"times": [2, 6]} | options)
+    return as_written(formula, data, **{"times": [2, 6]} | options)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def fit(formula=FORMULA, data=DATA, **options):
 )
 def test_without_covariates_it_is_kaplan_meier_with_greenwoods_error(name, gap, relative_gap):
     data, known = PEER_TABLES[name](), stored("r_survival")[name]
-    res = tmle("Surv(time, event) ~ arm", data, times=known["times"], estimand="means")
+    res = as_written("Surv(time, event) ~ arm", data, times=known["times"], estimand="means")
     factor = np.sqrt(len(data) / (len(data) - 1))  # Every variance here divides by n - 1.
     assert_allclose(res.params, np.ravel(known["risk"], "F"), atol=gap, rtol=0)
     assert_allclose(res.bse / factor, np.ravel(known["error"], "F"), rtol=relative_gap)
@@ -51,7 +51,7 @@ def test_without_covariates_it_is_kaplan_meier_with_greenwoods_error(name, gap, 
 
 def test_compare_holds_kaplan_meier_whatever_the_covariates():
     data, known = prisoners().assign(x=lambda d: d.index % 7), stored("r_survival")["prisoners"]
-    table = tmle("Surv(time, event) ~ arm | x", data, times=known["times"]).compare()
+    table = as_written("Surv(time, event) ~ arm | x", data, times=known["times"]).compare()
     assert list(table.index.unique(0)) == ["Kaplan-Meier", "G-computation", "IPW", "TMLE"]
     assert_allclose(table.estimate["Kaplan-Meier"], np.diff(known["risk"], axis=0)[0])
     assert_allclose(table.std_error["Kaplan-Meier"], np.hypot(*known["error"]), rtol=1e-3)
@@ -75,11 +75,11 @@ def test_one_period_without_censoring_is_the_binary_outcome():
     data = DATA.assign(time=1)
     options = {"vcov": "hc0", "estimand": "rr", "fluctuation": "weighted", "weights": "w"}
     res = fit("Surv(time, event) ~ a | x + z", data, times=1, **options)
-    assert_same(res, tmle("event ~ a | x + z", data, **options), rtol=1e-6)
+    assert_same(res, as_written("event ~ a | x + z", data, **options), rtol=1e-6)
 
 
 def test_a_sample_with_no_censoring_is_ordinary():
-    res = tmle("Surv(time, died) ~ a", DATA.assign(died=True), estimand="means")
+    res = as_written("Surv(time, died) ~ a", DATA.assign(died=True), estimand="means")
     horizon = res.curves().index[-1][1]
     assert_allclose(res.params.iloc[-2:], (DATA.time <= horizon).groupby(DATA.a).mean())
     assert res.notes == []
@@ -177,7 +177,7 @@ def test_beside_other_outcomes():
     res = fit("y + Surv(time, died) ~ a | x + z")
     assert list(res.params.index) == ["y:a", "died:a:time[2]", "died:a:time[6]"]
     assert_same(res["died"], fit())
-    assert_same(res["y"], tmle("y ~ a | x + z", DATA))
+    assert_same(res["y"], as_written("y ~ a | x + z", DATA))
 
 
 def test_results_pool_and_pickle():
@@ -212,7 +212,7 @@ def test_the_summary_and_the_plot_count_the_rows():
             "a": [0] * 6 + [1] * 6,
         }
     )
-    res = tmle("Surv(`$t$`, d) ~ a", data, times=[2, 4])
+    res = as_written("Surv(`$t$`, d) ~ a", data, times=[2, 4])
     facts = dict(res.summary().facts)
     assert facts["Events"] == "3 (a = 0) and 2 (a = 1), by time 4"
     assert facts["Censored"] == "1 (a = 0) and 2 (a = 1), before time 4"

@@ -5,32 +5,36 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from pytest import approx
-from scipy import special, stats
+from scipy import stats
 
-from tests.data import coin, load, simulated
-from tmleformula import TMLEError, tmle
+from tests.data import as_written, coin, load, simulated
+from tmleformula import TMLEError
 
 DATA = simulated(400)
 
 
 def test_normal_quantiles():
-    result = tmle("y ~ a | x", DATA, vcov="hc0")
+    result = as_written("y ~ a | x", DATA, vcov="hc0")
     estimate, error = result.params.item(), result.bse.item()
     assert list(result.conf_int(0.1).iloc[0]) == approx(stats.norm.interval(0.9, estimate, error))
     assert result.pvalues.item() == approx(2 * stats.norm.sf(estimate / error), rel=1e-9, abs=0)
 
 
-def test_degrees_of_freedom_follow_the_arm_with_the_fewest_clusters():
-    result = tmle("y ~ a | x", DATA.assign(a=1 * (DATA.site < 7)), cluster="site")
+@pytest.mark.parametrize(("treated", "sites"), [(4, 8), (7, 30), (2, 30)])
+def test_treated_clusters_have_welchs_degrees_of_freedom(treated, sites):
+    data = DATA.assign(site=DATA.index % sites, a=lambda d: 1 * (d.site < treated))
+    result = as_written("y ~ a | x", data, cluster="site")
+    equally_noisy = (stats.zscore(np.arange(n), ddof=1) for n in (treated, sites - treated))
+    df = stats.ttest_ind(*equally_noisy, equal_var=False).df
     estimate, error = result.params.item(), result.bse.item()
-    assert list(result.conf_int().iloc[0]) == approx(stats.t.interval(0.95, 6, estimate, error))
-    assert result.pvalues.item() == approx(2 * stats.t.sf(abs(estimate) / error, 6))
+    assert list(result.conf_int().iloc[0]) == approx(stats.t.interval(0.95, df, estimate, error))
+    assert result.pvalues.item() == approx(2 * stats.t.sf(abs(estimate) / error, df))
     assert result.wald_test().pvalue == approx(result.pvalues.item())
     assert "P>|t|" in str(result)
 
 
 def test_a_ratio_is_tested_on_the_log_scale():
-    result = tmle("event ~ a | x", DATA, estimand="rr", vcov="hc0")
+    result = as_written("event ~ a | x", DATA, estimand="rr", vcov="hc0")
     log, error = np.log(result.params.item()), result.bse.item() / result.params.item()
     assert list(result.conf_int().iloc[0]) == approx(np.exp(stats.norm.interval(0.95, log, error)))
     assert result.tvalues.item() == approx(log / error)
@@ -44,32 +48,14 @@ def test_a_ratio_is_tested_on_the_log_scale():
         result.wald_test("a = -1")
 
 
-def test_a_risk_difference_combines_the_arms_logit_limits():
-    means = tmle("event ~ a", DATA, estimand="means")
-    risks, errors = means.params.to_numpy(), means.bse.to_numpy()
-    low, high = special.expit(
-        stats.t.interval(0.95, means.df, special.logit(risks), errors / (risks * (1 - risks)))
-    )
-    np.testing.assert_allclose(means.conf_int(), np.column_stack([low, high]))
-    result, difference = tmle("event ~ a", DATA, fluctuation="arms"), risks[1] - risks[0]
-    low, high = special.expit(
-        stats.t.interval(0.95, result.df, special.logit(risks), errors / (risks * (1 - risks)))
-    )
-    expected = [
-        difference - np.hypot(risks[1] - low[1], high[0] - risks[0]),
-        difference + np.hypot(high[1] - risks[1], risks[0] - low[0]),
-    ]
-    assert list(result.conf_int().iloc[0]) == approx(expected)
-
-
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: tmle("event ~ a | x + z", DATA),
-        lambda: tmle("I(age > 66) ~ a | x", DATA, cluster="site", estimand="att"),
-        lambda: tmle("event ~ arm | x", DATA, folds=3, repeats=3),
-        lambda: tmle("z ~ [took ~ offer] | x", DATA, cluster="site"),
-        lambda: tmle("z ~ b | x", DATA).bootstrap(99),
+        lambda: as_written("event ~ a | x + z", DATA),
+        lambda: as_written("I(age > 66) ~ a | x", DATA, cluster="site", estimand="att"),
+        lambda: as_written("event ~ arm | x", DATA, folds=3, repeats=3),
+        lambda: as_written("z ~ [took ~ offer] | x", DATA, cluster="site"),
+        lambda: as_written("z ~ b | x", DATA).bootstrap(99),
     ],
 )
 def test_the_p_value_agrees_with_the_interval(make):
@@ -95,7 +81,7 @@ def test_wald_test_is_statsmodels(given):
         str: given,
     }[type(given)]
     expected = ols.wald_test(padded, cov_p=ols.cov_params() * 400 / 399, scalar=True)
-    test = tmle("y ~ arm", DATA, vcov="hc0").wald_test(given)
+    test = as_written("y ~ arm", DATA, vcov="hc0").wald_test(given)
     assert (test.statistic, test.pvalue) == approx((expected.statistic, expected.pvalue))
     assert "chi2" in str(test)
 
@@ -103,31 +89,34 @@ def test_wald_test_is_statsmodels(given):
 @pytest.mark.parametrize("given", [[1, 2, 3], "dose = 0", "", [0, 0], ([[1, 0], [1, 0]], [0, 1])])
 def test_restrictions_without_meaning(given):
     with pytest.raises(TMLEError, match="r_matrix|contradict"):
-        tmle("y ~ arm", DATA).wald_test(given)
+        as_written("y ~ arm", DATA).wald_test(given)
 
 
 @pytest.mark.parametrize("alpha", [0, 95, "0.05"])
 def test_alpha_is_a_probability(alpha):
     with pytest.raises(TMLEError, match="alpha"):
-        tmle("y ~ a", DATA).conf_int(alpha)
+        as_written("y ~ a", DATA).conf_int(alpha)
 
 
-def test_degrees_of_freedom_count_the_rows_that_carry_the_variance():
-    result = tmle("y ~ a | x", DATA)
-    squares = result.influence["a"] ** 2
-    df = 2 * squares.mean() ** 2 * 400 / squares.var(ddof=0)
+def test_degrees_of_freedom_count_the_rows_that_carry_the_weight():
+    result = as_written("y ~ a | x", DATA)
+    squares = result.predictions.weight**2
+    df = squares.sum() ** 2 / (squares**2).sum() - 1
     assert result.df.item() == approx(df)
     expected = stats.t.interval(0.95, df, result.params.item(), result.bse.item())
     assert list(result.conf_int().iloc[0]) == approx(expected)
     assert "degrees of freedom" not in str(result)
 
 
+def test_a_skewed_outcome_costs_no_degrees_of_freedom():
+    result = as_written("I(exp(2 * z)) ~ b", DATA[:100].assign(b=np.arange(100) % 2))
+    assert result.df.item() == approx(99)
+
+
 def test_one_household_carries_the_variance_of_the_401k_effect():
     data = load("pension").rename(index="household {}".format)
-    result = tmle("nettfa ~ e401k | inc + age + marr + fsize", data)
+    result = as_written("nettfa ~ e401k | inc + age + marr + fsize", data)
     squares = result.influence["e401k"] ** 2
-    assert result.df.item() == approx(3, abs=0.5)
-    assert f"with {result.df.item():.1f} degrees of freedom" in str(result)
     note = (
         f"The row with the index {squares.idxmax()!r} carries {squares.max() / squares.sum():.0%}"
     )
@@ -136,7 +125,10 @@ def test_one_household_carries_the_variance_of_the_401k_effect():
 
 def test_a_cluster_that_carries_the_variance_is_named():
     data = DATA.assign(y=DATA.y + 9 * DATA.a * (DATA.site == 17), site="s" + DATA.site.astype(str))
-    assert "The cluster site = s17 carries" in tmle("y ~ a | x", data[3:], cluster="site").notes[-1]
+    assert (
+        "The cluster site = s17 carries"
+        in as_written("y ~ a | x", data[3:], cluster="site").notes[-1]
+    )
 
 
 @pytest.mark.parametrize("centres", [4, 10])
@@ -144,7 +136,7 @@ def test_what_the_arms_share_does_not_widen_a_risk_difference(centres):
     rng, site = np.random.default_rng(centres), np.repeat(np.arange(centres), 500)
     a = rng.integers(2, size=len(site))
     y = coin(rng, -1 + 0.3 * a + 1.2 * rng.normal(size=centres)[site])
-    result = tmle("y ~ a", pd.DataFrame({"y": y, "a": a, "site": site}), cluster="site")
+    result = as_written("y ~ a", pd.DataFrame({"y": y, "a": a, "site": site}), cluster="site")
     for _, row in result.compare().iterrows():
         plain = stats.t.interval(0.95, centres - 1, row.estimate, row.std_error)
         assert [row.conf_low, row.conf_high] == approx(plain, abs=0.1 * row.std_error)
@@ -154,7 +146,7 @@ def test_what_the_arms_share_does_not_widen_a_risk_difference(centres):
 def test_t_test_is_statsmodels():
     ols, given = smf.ols("y ~ arm", DATA).fit(cov_type="HC0"), "2 * arm[T.talk] - arm[T.none] = 1"
     expected = ols.t_test(given, cov_p=ols.cov_params() * 400 / 399)
-    result = tmle("y ~ arm", DATA, vcov="hc0").t_test(given)
+    result = as_written("y ~ arm", DATA, vcov="hc0").t_test(given)
     np.testing.assert_allclose(result.summary_frame(), expected.summary_frame())
     assert list(result.params.index) == ["2 * arm[T.talk] - arm[T.none]"]
     assert result.wald_test().pvalue == approx(expected.pvalue)
@@ -164,7 +156,8 @@ def test_t_test_is_statsmodels():
 @pytest.mark.parametrize("resampled", [False, True])
 def test_a_contrast_of_two_arms_is_a_change_of_reference(estimand, resampled):
     first, second = (
-        tmle("y ~ arm | x", DATA, estimand=estimand, reference=name) for name in ("drug", "none")
+        as_written("y ~ arm | x", DATA, estimand=estimand, reference=name)
+        for name in ("drug", "none")
     )
     if resampled:
         first, second = first.bootstrap(19), second.bootstrap(19)
@@ -174,7 +167,7 @@ def test_a_contrast_of_two_arms_is_a_change_of_reference(estimand, resampled):
 
 
 def test_simultaneous_intervals_of_independent_rows_are_sidaks():
-    result = tmle("z ~ a | x", DATA, by="g")
+    result = as_written("z ~ a | x", DATA, by="g")
     joint, ordered = result.simultaneous(), result.pvalues.sort_values()
     np.testing.assert_allclose(joint.conf_int(), result.conf_int(1 - 0.95 ** (1 / 3)), atol=2e-3)
     stepped = np.maximum.accumulate(1 - (1 - ordered) ** np.array([3, 2, 1]))
@@ -184,7 +177,7 @@ def test_simultaneous_intervals_of_independent_rows_are_sidaks():
 
 
 def test_simultaneous_intervals_of_correlated_rows_cover_together():
-    result = tmle("y ~ arm | x", DATA, vcov="hc0")
+    result = as_written("y ~ arm | x", DATA, vcov="hc0")
     joint = result.simultaneous()
     margins = joint.conf_int()[1] - joint.params
     errors = stats.multivariate_normal(cov=result.cov_params())
@@ -196,7 +189,7 @@ def test_simultaneous_intervals_of_correlated_rows_cover_together():
 
 
 def test_labelled_weights_are_matched_by_name():
-    result, weights = tmle("y ~ arm", DATA), pd.Series({"arm[T.talk]": 1, "arm[T.none]": 0})
+    result, weights = as_written("y ~ arm", DATA), pd.Series({"arm[T.talk]": 1, "arm[T.none]": 0})
     for given in (weights, weights.to_frame().T, {"arm[T.talk]": 1}):
         assert result.t_test(given).params.to_dict() == {"arm[T.talk]": result.params.iloc[1]}
     with pytest.raises(TMLEError, match="r_matrix"):

@@ -6,9 +6,9 @@ import pytest
 from pytest import approx
 from scipy import special
 
-from tests.data import assert_same, imputed_nhefs, load, numbers, simulated
+from tests.data import as_written, assert_same, imputed_nhefs, load, numbers, simulated
 from tests.peers.stored import stored
-from tmleformula import TMLEError, pool, tmle
+from tmleformula import TMLEError, pool
 
 DATA = simulated(600)
 N = len(DATA)
@@ -34,26 +34,26 @@ R = stored("r_survey")
     ],
 )
 def test_linearisation_is_rs(name, data, options):
-    result = tmle(CRUDE, data, vcov="hc0", **(SURVEY | options))
+    result = as_written(CRUDE, data, vcov="hc0", **(SURVEY | options))
     assert numbers(result) == approx(R[name], rel=1e-7)
     assert any("1 stratum with one cluster (80)" in n for n in result.notes) == ("lonely" in name)
 
 
 def test_a_regression_and_its_degrees_of_freedom_are_rs():
-    result = tmle(ADJUSTED, NHANES, vcov="hc0", **SURVEY)
+    result = as_written(ADJUSTED, NHANES, vcov="hc0", **SURVEY)
     assert list(result.compare().loc["OLS"][:2]) == approx(R["adjusted"], rel=1e-7)
     assert result.df.item() == R["df"]
     assert "15 of stratum, with 31 clusters of psu" in str(result)
 
 
 def test_subgroups_keep_the_whole_design():
-    result = tmle(CRUDE, NHANES, by="race", vcov="hc0", **SURVEY)
+    result = as_written(CRUDE, NHANES, by="race", vcov="hc0", **SURVEY)
     assert numbers(result) == approx(np.transpose([*R["by_race"].values()]).ravel(), rel=1e-7)
 
 
 def test_the_stratified_jackknife_is_rs():
     # R centres the replicates on their grand mean, and we on their stratum's, as Stata does.
-    assert numbers(tmle(ADJUSTED, NHANES, **SURVEY)) == approx(R["jackknife"], rel=1e-3)
+    assert numbers(as_written(ADJUSTED, NHANES, **SURVEY)) == approx(R["jackknife"], rel=1e-3)
 
 
 @pytest.mark.parametrize("formula", ["y ~ a | x", "y ~ [took ~ offer] | x", "y ~ age | x"])
@@ -63,10 +63,11 @@ def test_the_stratified_jackknife_by_hand(formula):
     for _, sites in data.groupby("stratum").site.unique().items():
         size, grows = len(sites), np.where(data.site.isin(sites), len(sites) / (len(sites) - 1), 1)
         replicates = [
-            tmle(formula, data, weights=grows * (data.site != site)).params.item() for site in sites
+            as_written(formula, data, weights=grows * (data.site != site)).params.item()
+            for site in sites
         ]
         variance += (size - 1) * np.var(replicates)
-    result = tmle(formula, data, strata="stratum", cluster="site")
+    result = as_written(formula, data, strata="stratum", cluster="site")
     assert result.bse.item() == approx(np.sqrt(variance), rel=1e-6)
     assert result.df.item() == 26
 
@@ -74,7 +75,7 @@ def test_the_stratified_jackknife_by_hand(formula):
 def test_many_small_clusters_need_no_refits():
     data = simulated(2000).assign(site=np.arange(2000) // 5, stratum=lambda d: d.site // 20)
     options = {"strata": "stratum", "cluster": "site"}
-    jackknife, plain = (tmle("y ~ a | x", data, vcov=v, **options) for v in ("hc3", "hc0"))
+    jackknife, plain = (as_written("y ~ a | x", data, vcov=v, **options) for v in ("hc3", "hc0"))
     assert 1 < jackknife.bse.item() / plain.bse.item() < 1.02
 
 
@@ -82,13 +83,13 @@ def test_the_bootstrap_resamples_within_strata():
     # The effect differs far more between strata than within, and strata are not drawn.
     data = DATA.assign(a=DATA.index % 2, site=DATA.index // 20, stratum=DATA.index // 40)
     data["y"] += data.a * data.stratum
-    result = tmle("y ~ a", data, strata="stratum", cluster="site")
+    result = as_written("y ~ a", data, strata="stratum", cluster="site")
     assert result.bootstrap(400).bse.item() == approx(result.bse.item(), rel=0.12)
-    assert tmle("y ~ a", data, cluster="site").bse.item() > 3 * result.bse.item()
+    assert as_written("y ~ a", data, cluster="site").bse.item() > 3 * result.bse.item()
 
 
 def test_few_clusters_may_be_numbered_within_strata():
-    assert "psu has only 3 clusters" in " ".join(tmle(CRUDE, NHANES, cluster="psu").notes)
+    assert "psu has only 3 clusters" in " ".join(as_written(CRUDE, NHANES, cluster="psu").notes)
 
 
 def test_a_row_without_a_stratum_or_a_cluster_is_dropped():
@@ -96,8 +97,8 @@ def test_a_row_without_a_stratum_or_a_cluster_is_dropped():
     gaps = data.assign(
         stratum=data.stratum.mask(data.index < 2), psu=data.psu.mask(data.index == 2)
     )
-    result = tmle(CRUDE, gaps, vcov="hc0", **SURVEY)
-    assert_same(result, tmle(CRUDE, data[3:], vcov="hc0", **SURVEY))
+    result = as_written(CRUDE, gaps, vcov="hc0", **SURVEY)
+    assert_same(result, as_written(CRUDE, data[3:], vcov="hc0", **SURVEY))
     assert result.notes[0] == "3 rows dropped for missing values: stratum (2), psu (1)."
 
 
@@ -112,14 +113,16 @@ def test_a_row_without_a_stratum_or_a_cluster_is_dropped():
 )
 def test_sampling_designs_without_meaning(options, message):
     with pytest.raises(TMLEError, match=message):
-        tmle("y ~ a", DATA, **options)
+        as_written("y ~ a", DATA, **options)
 
 
 @pytest.mark.parametrize("treatment", ["union", "exper"])
 def test_two_way_clusters_are_pyfixests(treatment):
     def ols(cluster):
         formula = f"lwage ~ {treatment} | married + educ"
-        return tmle(formula, load("wagepan"), cluster=cluster, vcov="hc0").compare().loc["OLS"]
+        return (
+            as_written(formula, load("wagepan"), cluster=cluster, vcov="hc0").compare().loc["OLS"]
+        )
 
     estimate, error = stored("python_peers")[f"two_way_{treatment}"]
     largest = max(error, ols("nr").std_error, ols("year").std_error)
@@ -130,7 +133,8 @@ def test_two_way_clusters_combine_three_jackknives():
     data = DATA.assign(year=DATA.age % 8, cell=lambda d: 8 * d.site + d.year)
     data["y"] += data.a * (np.sin(data.site) + np.cos(3 * data.year))
     site, year, cell, both = (
-        tmle("y ~ a | x", data, cluster=ways) for ways in ("site", "year", "cell", ["site", "year"])
+        as_written("y ~ a | x", data, cluster=ways)
+        for ways in ("site", "year", "cell", ["site", "year"])
     )
     assert both.bse.item() ** 2 == approx((site.bse**2 + year.bse**2 - cell.bse**2).item())
     assert (both.df.item(), both.cov_type) == (7, "two-way HC3")
@@ -140,7 +144,7 @@ def test_two_way_clusters_combine_three_jackknives():
 
 def test_a_two_way_variance_is_never_below_a_one_way_one():
     errors = [
-        tmle("y ~ arm | x", DATA, cluster=ways, estimand="means").bse
+        as_written("y ~ arm | x", DATA, cluster=ways, estimand="means").bse
         for ways in (["site", "age"], "site", "age")
     ]
     surplus = errors[0] / np.maximum(*errors[1:]) - 1
@@ -148,14 +152,14 @@ def test_a_two_way_variance_is_never_below_a_one_way_one():
 
 
 def test_pooling_is_mitools():
-    pooled = pool(tmle("cholesterol ~ qsmk", table, vcov="hc0") for table in imputed_nhefs())
+    pooled = pool(as_written("cholesterol ~ qsmk", table, vcov="hc0") for table in imputed_nhefs())
     assert [*numbers(pooled), pooled.df.item()] == approx(R["pooled"], rel=1e-6)
     assert "Imputations:" in str(pooled)
 
 
 def completed(**options):
     tables = (DATA.assign(x=DATA.x.where(DATA.seen, np.roll(DATA.x, j))) for j in (1, 2, 3))
-    return [tmle("event ~ arm | x", table, **options) for table in tables]
+    return [as_written("event ~ arm | x", table, **options) for table in tables]
 
 
 def test_ratios_are_pooled_as_logarithms_with_barnard_and_rubins_degrees_of_freedom():
@@ -185,11 +189,11 @@ def test_ratios_are_pooled_as_logarithms_with_barnard_and_rubins_degrees_of_free
 )
 def test_results_that_do_not_match_are_not_pooled(formula, data, options, message):
     with pytest.raises(TMLEError, match=f"Results 1 and 2 differ.*{message}"):
-        pool([tmle("y ~ a | x", DATA), tmle(formula, data, **options)])
+        pool([as_written("y ~ a | x", DATA), as_written(formula, data, **options)])
 
 
 def test_pool_needs_several_results():
-    result = tmle("y ~ a", DATA)
+    result = as_written("y ~ a", DATA)
     for given in (result, [result], [DATA, DATA]):
         with pytest.raises(TMLEError, match="at least two results"):
             pool(given)
@@ -202,7 +206,7 @@ def test_a_fixed_effect_for_each_pair_makes_the_pair_the_cluster(vcov, size):
     site = np.arange(30 * size) // size
     data = DATA[: len(site)].assign(site=site, pair=site // 2, a=site % 2)
     options = {"strata": "pair", "cluster": "site" if size > 1 else None, "vcov": vcov}
-    result = tmle("y ~ a | C(pair)", data, **options)
+    result = as_written("y ~ a | C(pair)", data, **options)
     differences = data.groupby(["a", "pair"]).y.mean().unstack().diff().iloc[1]
     assert numbers(result) == approx([differences.mean(), differences.sem()], rel=1e-6)
     assert result.df.item() == 14
@@ -220,7 +224,7 @@ def test_pooling_keeps_each_kind_of_interval():
 def test_a_pooled_instrument_tests_its_pooled_reduced_form():
     def pooled(formula, **changes):
         tables = (DATA.assign(x=np.roll(DATA.x, j) + DATA.x, **changes) for j in (1, 2, 3))
-        return pool(tmle(formula, table, vcov="hc0", estimand="slope") for table in tables)
+        return pool(as_written(formula, table, vcov="hc0", estimand="slope") for table in tables)
 
     result = pooled("y ~ [took ~ offer] | x")
     net = pooled("y ~ offer | x", y=DATA.y - 0.5 * DATA.took)
@@ -235,5 +239,5 @@ def test_a_resample_keeps_each_stratums_weight():
     site = np.arange(24) // 2
     data = pd.DataFrame({"site": site, "a": np.arange(24) % 2, "stratum": 1 * (site > 1)})
     data["y"] = data.a * (1 + 6 * data.stratum) + 1e-6 * np.sin(data.index)
-    drawn = tmle("y ~ a", data, strata="stratum", cluster="site").bootstrap(20)
+    drawn = as_written("y ~ a", data, strata="stratum", cluster="site").bootstrap(20)
     assert list(drawn.conf_int().iloc[0]) == approx([6, 6], abs=1e-5)

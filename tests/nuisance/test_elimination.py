@@ -9,8 +9,8 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pytest import approx
 
-from tests.data import assert_same, expit, simulated
-from tmleformula import DataError, tmle
+from tests.data import as_written, assert_same, expit, simulated
+from tmleformula import DataError
 from tmleformula.design_matrix import Column, Design, Sparse
 from tmleformula.formula import matrix
 from tmleformula.nuisance.basis import find_basis
@@ -46,9 +46,9 @@ DATA = panel()
 
 
 def both_ways(monkeypatch, formula, **options):
-    eliminated = tmle(formula, DATA, **options)
+    eliminated = as_written(formula, DATA, **options)
     monkeypatch.setattr(matrix, "_MAX_DENSE_LEVELS", 10**6)
-    return eliminated, tmle(formula, DATA, **options)
+    return eliminated, as_written(formula, DATA, **options)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_diagnostics_are_those_of_dense_dummies(monkeypatch):
 
 def test_a_treatment_that_is_constant_in_each_level_is_named():
     with pytest.raises(DataError, match="determine"):
-        tmle("y ~ a | x + C(firm)", DATA.assign(a=DATA.firm % 2))
+        as_written("y ~ a | x + C(firm)", DATA.assign(a=DATA.firm % 2))
 
 
 def glm_on(codes, family, response, penalty=None):
@@ -116,7 +116,7 @@ def glm_on(codes, family, response, penalty=None):
     design = Design(tuple(Column(str(j), str(j)) for j in range(n_levels + 3)), parts)
     predicts = Predicts.EACH_CLASS if family.width > 1 else Predicts.AS_OBSERVED
     supplies, weights = np.ones(family.width + 1, bool), DATA.w.to_numpy()
-    task = Task("", "", design, family, response, weights, response, predicts, supplies, False)
+    task = Task("", "", "", design, family, response, weights, response, predicts, supplies, False)
     return fit_glm(task, find_basis(design, weights, penalty))
 
 
@@ -152,7 +152,7 @@ def test_the_algebra_against_whole_matrices(family, response, strength):
 def test_a_reference_level_of_almost_no_weight():
     """The levels then all but span the intercept."""
     data = DATA.assign(w=DATA.w.mask(DATA.firm == 0, 1e-6))
-    result = tmle("y ~ a | x + C(firm)", data, weights="w")
+    result = as_written("y ~ a | x + C(firm)", data, weights="w")
     expected = smf.wls("y ~ a + x + C(firm)", data, weights=data.w).fit()
     assert_allclose(result.predictions["initial[1]"], expected.predict(data.assign(a=1)), 1e-8)
     assert not any("dropped" in note for note in result.notes)
@@ -168,7 +168,7 @@ def test_memory_is_not_quadratic_in_the_levels(options):
     data = pd.DataFrame({"y": y, "a": a, "x": x, "firm": firm, "half": firm % 10})
     tracemalloc.start()
     try:
-        result = tmle("y ~ a | x + C(firm)", data, **options)
+        result = as_written("y ~ a | x + C(firm)", data, **options)
         ols, _, _ = result.compare().loc["OLS"], result.balance(), str(result)
         peak = tracemalloc.get_traced_memory()[1]
     finally:

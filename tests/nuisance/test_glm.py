@@ -24,7 +24,7 @@ def fitted(parts, family, response, weights):
     design = Design(tuple(Column(str(j), str(j)) for j in range(width)), tuple(parts))
     predicts = Predicts.EACH_CLASS if isinstance(family, Multinomial) else Predicts.AS_OBSERVED
     supplies = np.ones(family.width + (predicts is Predicts.EACH_CLASS), bool)
-    task = Task("", "", design, family, response, weights, response, predicts, supplies, False)
+    task = Task("", "", "", design, family, response, weights, response, predicts, supplies, False)
     return fit_glm(task, find_basis(design, weights))
 
 

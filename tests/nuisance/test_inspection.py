@@ -7,8 +7,8 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pytest import approx
 
-from tests.data import simulated
-from tmleformula import TMLEError, tmle
+from tests.data import as_written, simulated
+from tmleformula import TMLEError
 from tmleformula.nuisance import inspection
 
 DATA = simulated(600)
@@ -41,9 +41,9 @@ def test_links_that_can_leave_the_domain(outcome, family, seed):
     data = costs_and_risks(seed)
     if (type(family), seed) == (FAMILIES.InverseGaussian, 2):  # 1 / mean^2 is negative in a row.
         with pytest.raises(TMLEError, match="link gives no mean for 1 row.*log link"):
-            tmle("cost ~ a | x + z", data, family=family)
+            as_written("cost ~ a | x + z", data, family=family)
         family = FAMILIES.InverseGaussian(LINKS.Log())
-    result = tmle(f"{outcome} ~ a | x + z", data, family=family)
+    result = as_written(f"{outcome} ~ a | x + z", data, family=family)
     fit = result.outcome_fit()
     assert_allclose(fit.fittedvalues, as_observed(result, data), rtol=1e-6)
     assert type(fit.family.link) is type(family.link)
@@ -52,7 +52,7 @@ def test_links_that_can_leave_the_domain(outcome, family, seed):
 @pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 @pytest.mark.parametrize("treatment", ["a", "arm"])
 def test_each_subgroup_has_its_own_columns(treatment):
-    result = tmle(f"y ~ {treatment} | x + z", DATA, by="g")
+    result = as_written(f"y ~ {treatment} | x + z", DATA, by="g")
     outcome, propensity = result.outcome_fit(), result.treatment_fit()
     assert outcome.fittedvalues.index.equals(DATA.index)
     for name, rows in DATA.groupby("g"):
@@ -65,7 +65,7 @@ def test_each_subgroup_has_its_own_columns(treatment):
 
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_a_dose_has_two_regressions_on_the_covariates(weights):
-    result = tmle("y ~ x | z + g", DATA, estimand="slope", weights=weights, cluster="site")
+    result = as_written("y ~ x | z + g", DATA, estimand="slope", weights=weights, cluster="site")
     for fit, name in ((result.outcome_fit(), "y"), (result.treatment_fit(), "x")):
         model = smf.wls(f"{name} ~ z + g", DATA, weights=DATA.w if weights else 1.0)
         expected = model.fit(cov_type="cluster", cov_kwds={"groups": DATA.site})
@@ -80,7 +80,7 @@ def test_a_separated_level_gives_no_warning_from_statsmodels():
     data = DATA.assign(
         arm=DATA.arm.mask(DATA.site == 3, "none"), event=DATA.event * (DATA.site > 1)
     )
-    result = tmle("event ~ arm | x + C(site)", data)
+    result = as_written("event ~ arm | x + C(site)", data)
     expected = result.predictions.filter(like="propensity")
     assert_allclose(result.treatment_fit().predict(), expected, atol=1e-7)
     assert result.outcome_fit().fittedvalues[data.site <= 1].max() < 1e-7
@@ -89,4 +89,4 @@ def test_a_separated_level_gives_no_warning_from_statsmodels():
 def test_a_model_too_wide_for_a_dense_matrix_is_refused(monkeypatch):
     monkeypatch.setattr(inspection, "MAX_COLUMNS", 20)
     with pytest.raises(TMLEError, match="32 design columns.*predictions"):
-        tmle("y ~ a | x + C(site)", DATA).outcome_fit()
+        as_written("y ~ a | x + C(site)", DATA).outcome_fit()

@@ -19,9 +19,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
-from tests.data import assert_same, numbers, simulated
+from tests.data import as_written, assert_same, numbers, simulated
 from tests.studies import designs
-from tmleformula import DataError, EstimationError, TMLEError, tmle
+from tmleformula import DataError, EstimationError, TMLEError
 
 pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 
@@ -58,7 +58,7 @@ def test_no_row_or_cluster_is_predicted_by_a_model_that_saw_it(unit):
     Spy.calls.clear()
     learner = {"outcome": Spy(), "treatment": SpyClassifier(), "missing": SpyClassifier()}
     cluster = None if unit == "row" else unit
-    tmle(
+    as_written(
         "lost ~ [took ~ offer] | row + x",
         DATA,
         learner=learner,
@@ -76,14 +76,14 @@ def test_no_row_or_cluster_is_predicted_by_a_model_that_saw_it(unit):
 
 def test_folds_are_stratified():
     Spy.calls.clear()
-    tmle("event ~ a | row", DATA, learner={"treatment": SpyClassifier()})
+    as_written("event ~ a | row", DATA, learner={"treatment": SpyClassifier()})
     cells = [np.bincount((2 * DATA.a + DATA.event)[rows]) for _, rows in Spy.calls]
     assert np.ptp(cells, axis=0).max() <= 1
 
 
 def test_an_arm_needs_as_many_clusters_as_folds():
     with pytest.raises(DataError, match="a = 1 has 4 clusters of 'site'.*5 folds"):
-        tmle(
+        as_written(
             FORMULA,
             DATA.assign(a=DATA.site < 4).astype({"a": int}),
             cluster="site",
@@ -93,8 +93,8 @@ def test_an_arm_needs_as_many_clusters_as_folds():
 
 def test_the_super_learner_finds_what_glms_miss():
     data = designs.curved(np.random.default_rng(0))
-    result = tmle("y ~ a | .", data, learner="super")
-    assert tmle("y ~ a | .", data).params.item() > 2
+    result = as_written("y ~ a | .", data, learner="super")
+    assert as_written("y ~ a | .", data).params.item() > 2
     assert abs(result.params.item() - 1) < 3 * result.bse.item() < 0.2
     weights = result.learner_weights
     assert weights.weight.groupby("nuisance").sum().tolist() == approx([1, 1])
@@ -108,7 +108,7 @@ def test_the_super_learner_finds_what_glms_miss():
     ("design", "member"), [(designs.steps, "rules"), (designs.sparse, "selection")]
 )
 def test_each_hard_design_has_its_learner(design, member):
-    result = tmle("y ~ a | .", design(np.random.default_rng(0)), learner={"outcome": "super"})
+    result = as_written("y ~ a | .", design(np.random.default_rng(0)), learner={"outcome": "super"})
     assert result.learner_weights.cv_loss["outcome", member] == approx(1, abs=0.2)
 
 
@@ -130,7 +130,7 @@ def test_the_super_learner_combines_with_every_design(formula, options):
     y = 10 + DATA.a + DATA.took + DATA.x + np.random.default_rng(0).normal(size=400)
     data = DATA.assign(y=y, lost=y.where(DATA.seen))
     result, glm = (
-        tmle(formula, data, learner=kind, folds=3, **options) for kind in ("super", "glm")
+        as_written(formula, data, learner=kind, folds=3, **options) for kind in ("super", "glm")
     )
     assert (abs(result.params - glm.params) < 0.6 * glm.bse).all()
     assert list(result.bse) == approx(list(glm.bse), rel=0.15)
@@ -139,13 +139,15 @@ def test_the_super_learner_combines_with_every_design(formula, options):
 
 def test_the_super_learner_ignores_units_and_redundancy():
     moved = DATA.assign(x=1e-8 * DATA.x, z=1e10 * DATA.z, y=1e6 * DATA.y, copy=DATA.z)
-    result = tmle(FORMULA + " + copy", moved, learner="super")
-    assert numbers(result) / 1e6 == approx(numbers(tmle(FORMULA, DATA, learner="super")), rel=1e-4)
+    result = as_written(FORMULA + " + copy", moved, learner="super")
+    assert numbers(result) / 1e6 == approx(
+        numbers(as_written(FORMULA, DATA, learner="super")), rel=1e-4
+    )
 
 
 def test_more_columns_than_rows():
     data = designs.sparse(np.random.default_rng(0), n=55)
-    result = tmle("y ~ a | .", data, learner="super")
+    result = as_written("y ~ a | .", data, learner="super")
     assert abs(result.params.item() - 1) < 4 * result.bse.item()
     assert "The learner glm of the outcome model failed" in " ".join(result.notes)
 
@@ -156,15 +158,15 @@ def test_scikit_learns_glms_give_our_cross_fitted_glms(weights):
         "outcome": make_pipeline(FunctionTransformer(lambda x: x), LinearRegression()),
         "treatment": LogisticRegression(C=1e12, tol=1e-10, solver="newton-cholesky"),
     }
-    result = tmle(NUMERIC, DATA, learner=learner, weights=weights)
-    assert_same(result, tmle(NUMERIC, DATA, folds=5, weights=weights), rtol=1e-6)
+    result = as_written(NUMERIC, DATA, learner=learner, weights=weights)
+    assert_same(result, as_written(NUMERIC, DATA, folds=5, weights=weights), rtol=1e-6)
     assert_same(pickle.loads(pickle.dumps(result)), result)  # Although the lambda does not pickle.
 
 
 def cross_fitted(data, **options):
     """A weighted fluctuation, and its longhand means and influence for a given set of rows."""
     fixed = {"propensity_bound": 0, "outcome_bounds": (0, 30), "fluctuation": "weighted"}
-    result = tmle("y ~ a | x", data, folds=5, **fixed, **options)
+    result = as_written("y ~ a | x", data, folds=5, **fixed, **options)
     p = result.predictions
     return result, p[["initial[0]", "initial[1]"]].to_numpy().T / 30, p.weight.to_numpy()
 
@@ -199,7 +201,9 @@ def test_a_step_that_one_heavy_row_absorbs_does_not_shrink_the_standard_error():
     far = DATA.index[DATA.a == 1][0]
     data = DATA.assign(x=DATA.x.mask(DATA.index == far, -7), y=DATA.y.mask(DATA.index == far, 6))
     options = {"folds": 5, "fluctuation": "clever", "propensity_bound": 0}
-    default, efficient = (tmle(NUMERIC, data, vcov=vcov, **options) for vcov in ("hc3", "eif"))
+    default, efficient = (
+        as_written(NUMERIC, data, vcov=vcov, **options) for vcov in ("hc3", "eif")
+    )
     assert default.bse.item() >= efficient.bse.item()
 
 
@@ -208,7 +212,9 @@ def test_users_estimators_are_cloned_and_seeded():
         "outcome": RandomForestRegressor(10),
         "treatment": [RandomForestClassifier(10), "glm"],
     }
-    first, again, other = (tmle(FORMULA, DATA, learner=learner, seed=seed) for seed in (1, 1, 2))
+    first, again, other = (
+        as_written(FORMULA, DATA, learner=learner, seed=seed) for seed in (1, 1, 2)
+    )
     assert_same(first, again, rtol=0)
     assert first.params.item() != other.params.item()
     assert not hasattr(learner["outcome"], "estimators_")
@@ -217,12 +223,12 @@ def test_users_estimators_are_cloned_and_seeded():
 
 def test_a_search_takes_the_weights():
     search = GridSearchCV(Ridge(), {"alpha": [1e-9]}, cv=2)
-    result = tmle(NUMERIC, DATA, learner={"outcome": search}, weights="w")
-    assert_same(result, tmle(NUMERIC, DATA, folds=5, weights="w"), rtol=1e-6)
+    result = as_written(NUMERIC, DATA, learner={"outcome": search}, weights="w")
+    assert_same(result, as_written(NUMERIC, DATA, folds=5, weights="w"), rtol=1e-6)
 
 
 def test_stacking_prefers_the_better_learner():
-    result = tmle(FORMULA, DATA, learner={"outcome": [DummyRegressor(), Ridge(), Ridge(1e9)]})
+    result = as_written(FORMULA, DATA, learner={"outcome": [DummyRegressor(), Ridge(), Ridge(1e9)]})
     weights = result.learner_weights.loc["outcome"]
     assert list(weights.index) == ["DummyRegressor", "Ridge", "Ridge 2"]
     assert weights.weight["Ridge"] > 0.9
@@ -245,7 +251,7 @@ def test_stacking_prefers_the_better_learner():
 )
 def test_unsuitable_learners(formula, options, message):
     with pytest.raises(TMLEError, match=message):
-        tmle(formula, DATA, **options)
+        as_written(formula, DATA, **options)
 
 
 class Broken(RegressorMixin, BaseEstimator):
@@ -254,14 +260,14 @@ class Broken(RegressorMixin, BaseEstimator):
 
 
 def test_a_failing_learner_is_left_out_with_a_note():
-    result = tmle(FORMULA, DATA, learner={"outcome": [Broken(), "glm"]})
-    assert_same(result, tmle(FORMULA, DATA, folds=5))
+    result = as_written(FORMULA, DATA, learner={"outcome": [Broken(), "glm"]})
+    assert_same(result, as_written(FORMULA, DATA, folds=5))
     assert (
         "Broken of the outcome model failed and was left out (RuntimeError: out of ink)"
         in result.notes[-1]
     )
     with pytest.raises(EstimationError, match="Every learner of the outcome model.*out of ink"):
-        tmle(FORMULA, DATA, learner={"outcome": [Broken(), Broken()]})
+        as_written(FORMULA, DATA, learner={"outcome": [Broken(), Broken()]})
 
 
 def test_repeats_give_the_median(monkeypatch):
@@ -270,9 +276,9 @@ def test_repeats_give_the_median(monkeypatch):
     splits, assign = [], fit.assign_folds
     monkeypatch.setattr(fit, "assign_folds", lambda *a: splits.append(assign(*a)) or splits[-1])
     formula = "y ~ arm | x + z"
-    result = tmle(formula, DATA, folds=3, repeats=3)
+    result = as_written(formula, DATA, folds=3, repeats=3)
     monkeypatch.setattr(fit, "assign_folds", lambda *_: splits.pop())
-    singles = [tmle(formula, DATA, folds=3) for _ in range(3)]
+    singles = [as_written(formula, DATA, folds=3) for _ in range(3)]
     for combination in ([1, 0], [0, 1], [1, -1]):
         estimates, errors = np.array([numbers(one.t_test(combination)) for one in singles]).T
         median = np.median(estimates)
@@ -285,5 +291,5 @@ def test_repeats_give_the_median(monkeypatch):
 def test_without_scikit_learn(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(ImportError, match="extra 'ml'"):
-        tmle(FORMULA, DATA, learner="super")
-    assert tmle(FORMULA, DATA, folds=3).nobs == 400
+        as_written(FORMULA, DATA, learner="super")
+    assert as_written(FORMULA, DATA, folds=3).nobs == 400

@@ -31,7 +31,17 @@ def test_two_constants_are_mixed_to_the_weighted_mean(is_class, weights, mean):
     y, family = np.array([0.0, 0, 1, 1]), Binomial() if is_class else Gaussian()
     arm, supplies = np.zeros(4, int), np.ones(1, bool)
     task = Task(
-        "", "", None, family, y, np.array(weights), arm, Predicts.AS_OBSERVED, supplies, is_class
+        "",
+        "",
+        "",
+        None,
+        family,
+        y,
+        np.array(weights),
+        arm,
+        Predicts.AS_OBSERVED,
+        supplies,
+        is_class,
     )
     members = {"low": np.full((1, 4), 0.1), "high": np.full((1, 4), 0.8)}
     mixture = _stack(task, members, np.zeros(4, bool))

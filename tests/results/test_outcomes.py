@@ -59,7 +59,7 @@ def test_each_outcome_is_its_own_call(outcomes, treatment, options):
 def test_outcomes_on_the_same_rows_share_the_propensity(monkeypatch):
     fitted, fit_glm = [], fit.fit_glm
     monkeypatch.setattr(fit, "fit_glm", lambda t, *b: fitted.append(t.name) or fit_glm(t, *b))
-    tmle("y + event + count + gappy ~ a | x", DATA)
+    tmle("y + event + count + gappy ~ a | x", DATA, learner="glm")
     assert (fitted.count("treatment"), fitted.count("outcome")) == (2, 4)
 
 
@@ -87,7 +87,7 @@ def test_what_is_true_of_some_outcomes_names_them():
         f"For gappy: {DATA.a[DATA.seen].sum()} ",
         "Estimand: For count, gappy: Ratio of means For event: Risk ratio",
         "For count, gappy: linear: a + x For event: logistic: a + x",
-        "Treatment model: logistic: x Targeting",
+        "Treatment model: logistic: x Added terms",
         "Events: For event:",
     ):
         assert words in text
@@ -119,7 +119,7 @@ def test_a_warning_for_one_outcome_names_it():
 
 def test_an_error_names_its_outcome():
     with pytest.raises(DataError, match="never is 0"):
-        tmle("y + never ~ a | x", DATA.assign(never=DATA.event * (1 - DATA.a)))
+        tmle("y + never ~ a | x", DATA.assign(never=DATA.event * (1 - DATA.a)), estimand="rr")
 
 
 def test_a_list_of_columns_gives_each_cell_its_own_call():

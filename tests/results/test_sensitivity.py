@@ -10,9 +10,9 @@ from matplotlib import pyplot
 from pytest import approx
 from scipy.special import stdtrit
 
-from tests.data import coin, expit, hand_table, load, simulated
+from tests.data import as_written, coin, expit, hand_table, load, simulated
 from tests.peers.stored import stored
-from tmleformula import FormulaError, TMLEError, tmle
+from tmleformula import FormulaError, TMLEError
 
 pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 
@@ -33,7 +33,9 @@ def one_line(report):
     ],
 )
 def test_doubleml_agrees_given_our_predictions(case, treatment, options):
-    result = tmle(f"y ~ {treatment} | x + z", simulated(2000, 3), folds=5, vcov="eif", **options)
+    result = as_written(
+        f"y ~ {treatment} | x + z", simulated(2000, 3), folds=5, vcov="eif", **options
+    )
     found, peer = result.sensitivity("x"), stored("doubleml_sensitivity")[case]
     bounds = found.bounds(0.04, 0.1, rho=0.8).iloc[0]
     assert [bounds.lower, bounds.upper] == approx(peer["bounds"], rel=1e-7)
@@ -57,7 +59,7 @@ def test_each_bounds_standard_error_is_from_its_own_derivative(formula, options)
     data, step = DATA[:120].assign(unit=np.arange(120) % 12), 1e-5
 
     def bounds(weights):
-        result = tmle(formula, data, weights=weights, cluster="unit", vcov="hc0", **options)
+        result = as_written(formula, data, weights=weights, cluster="unit", vcov="hc0", **options)
         return result.sensitivity().bounds(0.5, 0.5).to_numpy()[0], result.df.item()
 
     whole, df = bounds(data.w)
@@ -70,7 +72,7 @@ def test_each_bounds_standard_error_is_from_its_own_derivative(formula, options)
 def test_a_dose_has_cinelli_and_hazletts_robustness_value():
     ols = smf.wls("y ~ age + x + g", DATA, weights=DATA.w).fit()
     f = ols.tvalues["age"] / np.sqrt(ols.df_resid)
-    found = tmle("y ~ age | x + g", DATA, weights="w").sensitivity()
+    found = as_written("y ~ age | x + g", DATA, weights="w").sensitivity()
     assert found.robustness_value.item() == approx((np.sqrt(f**4 + 4 * f**2) - f**2) / 2)
 
 
@@ -79,13 +81,17 @@ def test_for_a_dose_the_bound_is_the_regression_with_the_confounder():
         return fit.tvalues["x"] ** 2 / (fit.tvalues["x"] ** 2 + fit.df_resid)
 
     long, dose = smf.ols("y ~ count + z + x", DATA).fit(), smf.ols("count ~ z + x", DATA).fit()
-    bounds = tmle("y ~ count | z", DATA).sensitivity().bounds(partial_r2(long), partial_r2(dose))
+    bounds = (
+        as_written("y ~ count | z", DATA).sensitivity().bounds(partial_r2(long), partial_r2(dose))
+    )
     assert bounds.lower.item() == approx(long.params["count"])
 
 
 def test_by_hand():
     """Both strata have g = 0.2 or 0.8, so nu^2 = 1 / 0.2 + 1 / 0.8."""
-    found = tmle("y ~ a | w", hand_table(), outcome_model="a * w", propensity_bound=0).sensitivity()
+    found = as_written(
+        "y ~ a | w", hand_table(), outcome_model="a * w", propensity_bound=0
+    ).sensitivity()
     sigma2 = (40 * 0.1 * 0.9 + 10 * 0.3 * 0.7 + 10 * 0.4 * 0.6 + 40 * 0.8 * 0.2) / 100
     bias = 0.5 * np.sqrt(0.1 * 0.2 / 0.8 * sigma2 * 6.25)
     assert list(found.bounds(0.1, 0.2, -0.5).iloc[0, :3]) == approx([0.3, 0.3 - bias, 0.3 + bias])
@@ -110,7 +116,7 @@ def test_the_bound_is_attained_by_a_confounder_that_follows_the_weights(case):
     data = {"y": np.where(is_seen, error + noise, np.nan), "a": a, "x": x}
     options = {"missing": "model"} if case == "missing" else {}
     population = {"att": "treated", "overlap": "overlap"}.get(case)
-    result = tmle("y ~ a | x", data, population=population, **options)
+    result = as_written("y ~ a | x", data, population=population, **options)
     gain = np.mean(error**2)
     bounds = result.sensitivity().bounds(gain / (gain + is_seen.mean()), gain / np.mean(clever**2))
     assert (bounds.upper - bounds.estimate).item() == approx(gain, rel=0.02)
@@ -128,7 +134,7 @@ def test_the_bound_is_attained_by_a_confounder_that_follows_the_weights(case):
     ],
 )
 def test_the_bounds_start_at_the_result_and_reach_0_at_the_robustness_values(formula, options):
-    result = tmle(f"{formula} | x + z", DATA, **options)
+    result = as_written(f"{formula} | x + z", DATA, **options)
     found = pickle.loads(pickle.dumps(result.sensitivity("x", alpha=0.1)))
     start = found.bounds(0, 0.5)
     assert start[["conf_low", "conf_high"]].to_numpy() == approx(result.conf_int(0.1).to_numpy())
@@ -148,16 +154,20 @@ def test_weights_count_as_copies_and_subgroups_as_their_own_calls():
 
     copies, rows = 1 + DATA.site % 3, DATA[DATA.b == 1]
     repeated = DATA.loc[rows.index.repeat(copies[rows.index])]
-    weighted = tmle("y ~ a | x + z", DATA, weights=copies, by="b", propensity_bound=0)
-    assert figures(weighted) == approx(figures(tmle("y ~ a | x + z", repeated, propensity_bound=0)))
+    weighted = as_written("y ~ a | x + z", DATA, weights=copies, by="b", propensity_bound=0)
+    assert figures(weighted) == approx(
+        figures(as_written("y ~ a | x + z", repeated, propensity_bound=0))
+    )
 
 
 def test_a_benchmark_drops_every_term_of_its_columns():
-    result = tmle("y ~ a | x + I(x**2) + z + C(site)", DATA, outcome_model="a * (x + z) + C(site)")
+    result = as_written(
+        "y ~ a | x + I(x**2) + z + C(site)", DATA, outcome_model="a * (x + z) + C(site)"
+    )
     table = result.sensitivity({"x": "x", "both": ["z", "site"]}).benchmarks
     without = {
-        "x": tmle("y ~ a | z + C(site)", DATA, outcome_model="a * z + C(site)"),
-        "both": tmle("y ~ a | x + I(x**2)", DATA, outcome_model="a * x"),
+        "x": as_written("y ~ a | z + C(site)", DATA, outcome_model="a * z + C(site)"),
+        "both": as_written("y ~ a | x + I(x**2)", DATA, outcome_model="a * x"),
     }
     changes = {name: (short.params - result.params).item() for name, short in without.items()}
     assert table.change.to_dict() == approx(changes)
@@ -166,7 +176,7 @@ def test_a_benchmark_drops_every_term_of_its_columns():
 def test_a_benchmark_keeps_the_folds():
     """Folds are dealt within a factor's levels. Here two other terms say all that it does."""
     data = DATA.assign(code=pd.factorize(DATA.g)[0])
-    result = tmle("y ~ a | x + code + I(code**2) + g", data, folds=3)
+    result = as_written("y ~ a | x + code + I(code**2) + g", data, folds=3)
     assert result.sensitivity("g").benchmarks.change.item() == approx(0, abs=1e-3)
 
 
@@ -174,10 +184,10 @@ def test_the_super_learner_is_fitted_again_and_a_users_estimator_cannot_be():
     from sklearn.linear_model import Ridge
 
     options = {"learner": {"outcome": "super"}, "folds": 2}
-    result, short = (tmle(f"y ~ a | {terms}", DATA, **options) for terms in ("x + z", "z"))
+    result, short = (as_written(f"y ~ a | {terms}", DATA, **options) for terms in ("x + z", "z"))
     change = (short.params - result.params).item()
     assert result.sensitivity("x").benchmarks.change.item() == approx(change)
-    own = tmle("y ~ a | x + z", DATA, learner={"outcome": Ridge()})
+    own = as_written("y ~ a | x + z", DATA, learner={"outcome": Ridge()})
     with pytest.raises(TMLEError, match="does not keep your Ridge"):
         own.sensitivity("x")
     assert own.sensitivity().bounds(0.01, 0.01).lower.item() > 0
@@ -186,21 +196,21 @@ def test_the_super_learner_is_fitted_again_and_a_users_estimator_cannot_be():
 @pytest.mark.parametrize("estimand", ["att", "or"])
 def test_e_values_are_of_the_populations_risk_ratio(estimand):
     data = DATA.assign(event=1 - DATA.event)
-    result = tmle("event ~ a | x", data, estimand=estimand, population="treated")
-    ratio = tmle("event ~ a | x", data, estimand="rr", population="treated").summary_frame()
+    result = as_written("event ~ a | x", data, estimand=estimand, population="treated")
+    ratio = as_written("event ~ a | x", data, estimand="rr", population="treated").summary_frame()
     inverses = 1 / ratio[["estimate", "conf_high"]].to_numpy()[0]
     found = result.sensitivity()
     expected = inverses + np.sqrt(inverses * (inverses - 1))
     assert [found.e_value.item(), found.e_value_ci.item()] == approx(expected)
     assert ("difference of the arms' means" in one_line(found)) == (estimand == "or")
     assert found.bounds(0, 0).estimate.item() == approx(result.with_estimand("att").params.item())
-    assert tmle("event ~ b | x", data).sensitivity().e_value_ci.item() == 1
-    assert tmle("y ~ a | x", data).sensitivity().e_value.isna().all()
+    assert as_written("event ~ b | x", data).sensitivity().e_value_ci.item() == 1
+    assert as_written("y ~ a | x", data).sensitivity().e_value.isna().all()
 
 
 def test_a_propensity_that_is_far_off_does_not_make_the_effect_look_robust():
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 40))).add_prefix("x")
-    result = tmle("y ~ a | .", wide.assign(y=DATA.y, a=DATA.a), folds=2)
+    result = as_written("y ~ a | .", wide.assign(y=DATA.y, a=DATA.a), folds=2)
     found, p = result.sensitivity(), result.predictions
     sigma2 = ((DATA.y - p["targeted[1]"].where(DATA.a == 1, p["targeted[0]"])) ** 2).mean()
     bias = (found.bounds(1, 0.5).upper - result.params).item()
@@ -209,7 +219,9 @@ def test_a_propensity_that_is_far_off_does_not_make_the_effect_look_robust():
 
 
 def test_the_report_and_the_plot_show_the_numbers():
-    found = tmle("y ~ a | x + `$z$`", DATA.rename(columns={"z": "$z$"})).sensitivity(["x", "$z$"])
+    found = as_written("y ~ a | x + `$z$`", DATA.rename(columns={"z": "$z$"})).sensitivity(
+        ["x", "$z$"]
+    )
     share, row = found.robustness_value.item(), found.benchmarks.loc["x"]
     assert f"explain {share:.1%} of the residual variance of y" in one_line(found)
     assert f"as strong as x ({row.outcome_r2:.1%} and {row.treatment_r2:.1%})" in one_line(found)
@@ -229,8 +241,11 @@ def test_the_report_and_the_plot_show_the_numbers():
 
 def test_a_benchmark_beyond_any_confounder_gives_its_change_and_no_bound():
     data = DATA.assign(y=3 * DATA.a + 4 * DATA.x + DATA.z)
-    result = tmle("y ~ a | x + g", data)
-    found, change = result.sensitivity("x"), (tmle("y ~ a | g", data).params - result.params).item()
+    result = as_written("y ~ a | x + g", data)
+    found, change = (
+        result.sensitivity("x"),
+        (as_written("y ~ a | g", data).params - result.params).item(),
+    )
     assert found.benchmarks.loc["x", "lower":].isna().all()
     assert "explain over 100% of the residual variance of y" in one_line(found)
     assert f"Leaving it out moves the estimate by {change:.3f}" in one_line(found)
@@ -243,7 +258,7 @@ def test_a_benchmark_beyond_any_confounder_gives_its_change_and_no_bound():
 
 def test_a_share_that_is_cut_to_0_gives_no_bound():
     terms = "sex + race + education + smokeyrs + wt71 + age + I(age**2)"
-    found = tmle(f"wt82_71 ~ exercise | {terms}", load("nhefs_complete")).sensitivity("age")
+    found = as_written(f"wt82_71 ~ exercise | {terms}", load("nhefs_complete")).sensitivity("age")
     table = found.benchmarks
     assert (table.treatment_r2 == 0).any()
     assert table.lower.isna().equals(table.treatment_r2 == 0)
@@ -251,8 +266,8 @@ def test_a_share_that_is_cut_to_0_gives_no_bound():
 
 
 def test_a_change_beyond_the_benchmarks_bound_is_reported():
-    result = tmle("event ~ a | x + z + age + w + g + b", DATA)
-    change = (tmle("event ~ a | x + z + age + w + g", DATA).params - result.params).item()
+    result = as_written("event ~ a | x + z + age + w + g + b", DATA)
+    change = (as_written("event ~ a | x + z + age + w + g", DATA).params - result.params).item()
     found = result.sensitivity(["b", "x"])
     assert result.params.item() + change < found.benchmarks.lower["b"]
     assert f"Yet leaving out b moves the estimate by {change:.4g}" in one_line(found)
@@ -261,9 +276,9 @@ def test_a_change_beyond_the_benchmarks_bound_is_reported():
 
 def test_what_is_refused_or_noted():
     with pytest.raises(TMLEError, match="with the instrument as the treatment"):
-        tmle("y ~ [took ~ offer] | x", DATA).sensitivity()
-    assert tmle("y ~ offer | x", DATA).sensitivity().robustness_value.item() > 0
-    means = tmle("y ~ arm | x + z", DATA, estimand="means")
+        as_written("y ~ [took ~ offer] | x", DATA).sensitivity()
+    assert as_written("y ~ offer | x", DATA).sensitivity().robustness_value.item() > 0
+    means = as_written("y ~ arm | x + z", DATA, estimand="means")
     with pytest.raises(TMLEError, match=r'with_estimand\("ate"\)'):
         means.sensitivity()
     result = means.with_estimand("ate")
@@ -278,4 +293,6 @@ def test_what_is_refused_or_noted():
     with pytest.raises(TMLEError, match="outcome_r2 must be one number from 0 to 1"):
         found.bounds(5, 5)
     assert np.isinf(found.bounds(0.1, 1).to_numpy()[:, 1:]).all()
-    assert "Overlap is poor" in str(tmle("y ~ a | x", DATA, propensity_bound=0.3).sensitivity())
+    assert "Overlap is poor" in str(
+        as_written("y ~ a | x", DATA, propensity_bound=0.3).sensitivity()
+    )

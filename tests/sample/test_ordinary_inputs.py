@@ -1,6 +1,7 @@
 """Tables as users bring them give the clean table's result."""
 
 import datetime
+import re
 from decimal import Decimal
 
 import numpy as np
@@ -271,7 +272,9 @@ def test_a_spline_that_spans_the_intercept():
 
 def test_nested_fixed_effects():
     data = simulated(3000).assign(state=lambda d: d.site // 5)
-    result = check(data, "y ~ a | x + C(state) + C(site)", data, "y ~ a | x + C(site)")
+    result = check(
+        data, "y ~ a | x + C(state) + C(site)", data, "y ~ a | x + C(site)", learner="glm"
+    )
     assert result.notes[0].startswith("5 columns dropped")
 
 
@@ -329,9 +332,7 @@ def test_a_rare_category(rare, label, options):
     assert abs(result.params.item() - without.params.item()) < 0.25 * without.bse.item()
     assert result.bse.item() == approx(without.bse.item(), rel=0.1)
     if CLEAN.a[rare].nunique() == 1:
-        assert any(
-            note.startswith(f"{len(rare)} row") and "floored" in note for note in result.notes
-        )
+        assert re.search(rf"floored at [\d.]+ in {len(rare)} row", str(result))
 
 
 def test_a_label_with_a_single_row_is_named():

@@ -181,10 +181,10 @@ def test_a_categorical_is_taken_as_declared():
         (
             {"y": CLEAN.event * (1 - CLEAN.a)},
             FORMULA,
-            {},
+            {"estimand": "rr"},
             ["a = 1 has no events", str(CLEAN.a.sum())],
         ),
-        ({"y": CLEAN.event | CLEAN.a}, FORMULA, {}, ["a = 1 has only events"]),
+        ({"y": CLEAN.event | CLEAN.a}, FORMULA, {"vcov": "hc0"}, ["a = 1 has only events"]),
         ({"y": CLEAN.event * CLEAN.a + 1}, FORMULA, {}, ["a = 0 has no events"]),
         (
             {"a": CLEAN.a * (CLEAN.g != "east")},

@@ -68,7 +68,7 @@ def test_rows_that_can_never_be_treated_under_the_super_learner():
 
 
 def test_an_explicit_fluctuation_is_obeyed():
-    result = tmle("y ~ a | x + ok", never_treated(50_000), fluctuation="clever")
+    result = tmle("y ~ a | x + ok", never_treated(50_000), fluctuation="clever", learner="glm")
     assert result.params.item() < 0
 
 

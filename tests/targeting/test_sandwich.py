@@ -8,9 +8,8 @@ import pytest
 import statsmodels.api as sm
 from pytest import approx
 
-from tests.data import load, simulated
+from tests.data import as_written, load, simulated
 from tests.studies.designs import clustered
-from tmleformula import tmle
 
 pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 
@@ -29,7 +28,9 @@ def derivative_and_influence(formula, *, weighted=False, read=lambda r: r.params
     direction, step = np.random.default_rng(0).normal(size=len(data)), 1e-5
 
     def fit(size):
-        return tmle(formula, data, weights=weights * (1 + size * direction), vcov="hc0", **options)
+        return as_written(
+            formula, data, weights=weights * (1 + size * direction), vcov="hc0", **options
+        )
 
     derivative = (read(fit(step)) - read(fit(-step))).to_numpy() / (2 * step)
     return derivative, direction @ fit(0).influence.to_numpy() / len(data), fit(0)
@@ -64,7 +65,7 @@ def test_hc0_is_the_derivative(estimand, fluctuation, outcome, weighted, missing
 @pytest.mark.parametrize("missing", ["drop", "model"])
 def test_with_an_active_floor(estimand, missing):
     result = assert_exact("y ~ a | x + z", estimand=estimand, missing=missing, propensity_bound=0.3)
-    assert any("floored" in note for note in result.notes)
+    assert "floored" in str(result)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -136,7 +137,7 @@ def test_comparators_hc0_is_the_derivative(formula, options, missing):
     options = options | {"outcome_bounds": BOUNDS[outcome], "propensity_bound": 0.001}
 
     def table(weights):
-        return tmle(
+        return as_written(
             formula, data, weights=weights, vcov="hc0", missing=missing, **options
         ).compare()
 
@@ -149,7 +150,7 @@ def test_comparators_hc0_is_the_derivative(formula, options, missing):
 
 def brute_force_jackknife(formula, data, cluster, **options):
     fits = [
-        tmle(formula, data[data[cluster] != c], vcov="eif", **options)
+        as_written(formula, data[data[cluster] != c], vcov="eif", **options)
         for c in data[cluster].unique()
     ]
     return np.sqrt((len(fits) - 1) * np.var([fit.params for fit in fits], axis=0))
@@ -159,14 +160,14 @@ def test_cluster_jackknife_on_thornton():
     data = load("thornton_hiv").dropna(subset=["got", "any", "distvct", "age", "villnum"])
     formula = "got ~ any | distvct + age"
     expected = brute_force_jackknife(formula, data, "villnum")
-    assert tmle(formula, data, cluster="villnum").bse.to_numpy() == approx(expected, rel=0.05)
+    assert as_written(formula, data, cluster="villnum").bse.to_numpy() == approx(expected, rel=0.05)
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_cluster_jackknife_on_unequal_clusters(seed):
     data = clustered(30)(np.random.default_rng(seed))
     expected = brute_force_jackknife("y ~ a | x0 + x1", data, "site")
-    assert tmle("y ~ a | x0 + x1", data, cluster="site").bse.to_numpy() == approx(
+    assert as_written("y ~ a | x0 + x1", data, cluster="site").bse.to_numpy() == approx(
         expected, rel=0.05
     )
 
@@ -183,7 +184,7 @@ def test_cluster_jackknife_on_unequal_clusters(seed):
 def test_cluster_jackknife_with_other_options(formula, options):
     data = simulated(1500).assign(lost=lambda d: d.y.where(d.seen))
     expected = brute_force_jackknife(formula, data, "site", **options)
-    assert tmle(formula, data, cluster="site", **options).bse.to_numpy() == approx(
+    assert as_written(formula, data, cluster="site", **options).bse.to_numpy() == approx(
         expected, rel=0.05
     )
 
@@ -196,13 +197,13 @@ def test_cluster_jackknife_is_exact_for_ols(size):
         sm.OLS(data.y[data.site != c], design[data.site != c]).fit().params.a
         for c in range(240 // size)
     ]
-    table = tmle("y ~ a | x + z + age", data, cluster="site").compare()
+    table = as_written("y ~ a | x + z + age", data, cluster="site").compare()
     assert table.std_error["OLS"] == approx(np.sqrt((len(slopes) - 1) * np.var(slopes)), rel=1e-5)
 
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "site"}, {"estimand": "rr"}])
 def test_influence_gives_the_standard_error(options):
-    result = tmle("y ~ a | x + z", DATA, **options)
+    result = as_written("y ~ a | x + z", DATA, **options)
     units = DATA.site if "cluster" in options else pd.Series(DATA.index)
     sums = (result.influence - result.influence.mean()).groupby(units).sum()
     expected = sums.T @ sums * len(sums) / (len(sums) - 1) / len(DATA) ** 2
@@ -212,7 +213,7 @@ def test_influence_gives_the_standard_error(options):
 def test_hc3_by_hand():
     """The steps of docs/method.md, for the weighted fluctuation, from statsmodels' fits."""
     options = {"fluctuation": "weighted", "propensity_bound": 0}
-    result, n = tmle("event ~ a | x + z", DATA, estimand="means", **options), len(DATA)
+    result, n = as_written("event ~ a | x + z", DATA, estimand="means", **options), len(DATA)
     covariates, a, y = sm.add_constant(DATA[["x", "z"]]), DATA.a.to_numpy(), DATA.event.to_numpy()
     designs = [covariates.assign(a=values).to_numpy() for values in (a, 1)]
     x = covariates.to_numpy()
@@ -235,7 +236,7 @@ def test_hc3_by_hand():
     leverages = (1 - outcome.get_influence().hat_matrix_diag) * (1 - step_leverage)
     influence = (
         q
-        + (multiplier * score + through_outcome) / leverages
-        + through_treatment / (1 - treatment.get_influence().hat_matrix_diag)
+        + (multiplier * score + through_outcome) / np.sqrt(leverages)
+        + through_treatment / np.sqrt(1 - treatment.get_influence().hat_matrix_diag)
     )
     assert result.bse["a[1]"] == approx(influence.std(ddof=1) / np.sqrt(n), rel=1e-6)

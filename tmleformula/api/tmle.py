@@ -125,7 +125,7 @@ def tmle(
     Warns
     -----
     OverlapWarning
-        If over 1% of the target population has a floored propensity.
+        If the weights cannot represent over 1% of the target population.
 
     Examples
     --------

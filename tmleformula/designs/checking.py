@@ -58,13 +58,23 @@ def checked(
             wanted.setdefault(extra, set()).add(model)
         if taken == (taken := {model: _share(wanted, model, rooms[model]) for model in taken}):
             break
-        wider = with_terms(sample, taken)
-        try:
-            fitted = refit(wider)
-        except TMLEError as error:
-            codes = dict.fromkeys(term.code for own in wider.labels.added.values() for term in own)
-            raise type(error)(f"The data demand the terms {listed(codes)}. {error}") from None
+        with suppress(TMLEError):  # Another model's terms may separate the arms, by chance.
+            wider, fitted = _widened(sample, taken, refit)
+            continue
+        own = {model: [e for e in extras if model in wanted[e]] for model, extras in taken.items()}
+        return _widened(sample, own, refit)
     return wider, fitted
+
+
+def _widened(
+    sample: Sample, by_model: Mapping[str, Sequence[Extra]], refit: Callable[[Sample], Fitted]
+) -> tuple[Sample, Fitted]:
+    wider = with_terms(sample, by_model)
+    try:
+        return wider, refit(wider)
+    except TMLEError as error:
+        words = dict.fromkeys(term.words for own in wider.labels.added.values() for term in own)
+        raise type(error)(f"The data demand more terms ({listed(words)}). {error}") from None
 
 
 def excusing_glms(learning: Learning) -> AbstractContextManager[None]:

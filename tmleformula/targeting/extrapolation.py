@@ -26,7 +26,7 @@ CHANCE = 0.01  # What has a larger p-value may be chance alone, and is no cause 
 @dataclass(frozen=True)
 class Extrapolation:
     rows: Array  # How much of each row an arm's weights leave out, from 0 to 1: (arms, rows)
-    share: float  # Of the population, that has any such part.
+    share: float  # The population's mean of `rows`, in each row's worst arm.
     totals: Array  # For each arm, the population's mean of `rows`.
 
 
@@ -49,27 +49,30 @@ def find_extrapolation(weighting: Weighting, gaps: Gaps | None) -> Extrapolation
     is_plain = gaps is None and not weighting.fits["treatment"].is_cross_fitted
     if is_plain and weighting.overlap.floored_share <= MAX_SHARE:
         return None  # A level that lacks an arm would have had its probability floored.
-    found = unrepresented(weighting, weighting.overlap.floors, gaps)
+    in_arms = weighting.sample.arm == np.arange(weighting.sample.n_arms)[:, None]
+    found = unrepresented(weighting, weighting.overlap.floors, in_arms & (not gaps or gaps.known))
     if found.share <= MAX_SHARE:
         return None
     is_real = any(_p_value(*test) < CHANCE for test in _tests_of_chance(weighting, gaps))
     return found if is_real else None
 
 
-def unrepresented(weighting: Weighting, floors: Array, gaps: Gaps | None) -> Extrapolation:
-    """What a probability lacks of its floor, or all of a row whose level has nothing to go by."""
+def unrepresented(weighting: Weighting, floors: Array, examples: Array) -> Extrapolation:
+    """What a probability lacks of its floor, or all of a row whose level has nothing to go by.
+
+    `examples` (arms, rows) says which rows each arm can go by.
+    """
     sample, members = weighting.sample, weighting.members
     divides = weighting.population.divides(sample.n_arms)
     chances = np.where(divides[:, None], weighting.propensity, 1)
     if "missing" in weighting.fits:
         chances = chances * weighting.fits["missing"].predictions
     rows = np.where(chances < floors[:, None], 1 - chances / floors[:, None], 0)
-    for arm, own in enumerate(rows):
-        is_own = sample.arm == arm if gaps is None else (sample.arm == arm) & gaps.known
+    for own, is_example in zip(rows, examples, strict=True):
         for factor in sample.factors:
-            own[np.bincount(factor.codes, is_own)[factor.codes] == 0] = 1
+            own[np.bincount(factor.codes, is_example)[factor.codes] == 0] = 1
     shares = members / members.sum()
-    return Extrapolation(rows, float(shares @ rows.any(axis=0)), rows @ shares)
+    return Extrapolation(rows, float(shares @ rows.max(axis=0)), rows @ shares)
 
 
 def residual_sd(weighting: Weighting, predictions: Array, arms: slice = slice(None)) -> float:

@@ -202,7 +202,9 @@ def _extrapolation(run: Run) -> tuple[float, float]:
     assert run.overlap is not None
     if not (run.overlap.floored_rows or run.sample.factors):
         return 0.0, 0.0
-    weighting = run.weighting()
-    found = unrepresented(weighting, np.minimum(run.overlap.floors, _ALMOST_NO_CHANCE), None)
+    weighting, n_arms = run.weighting(), run.sample.n_arms
+    groups = 2 * np.arange(n_arms) // n_arms  # A level that tells the period lacks nothing.
+    floors = np.minimum(run.overlap.floors, _ALMOST_NO_CHANCE)
+    found = unrepresented(weighting, floors, groups[run.sample.arm] == groups[:, None])
     spread = residual_sd(weighting, weighting.fits["outcome"].predictions, slice(-1))
     return found.share, float(found.totals.sum() * spread)

@@ -15,6 +15,7 @@ from tmleformula.sample.record import Sample
 # All products are first scored as if no other term were in the model, which takes two matrix
 # products. So many of them, at most, are then scored exactly.
 _MOST_PRODUCTS = 40
+_ROUNDING = 1e-12
 _GLANCE = 64  # Rows that are enough to show that most numeric columns are so.
 
 
@@ -34,7 +35,7 @@ class Candidates:
         values = np.array(plain_covariates(sample.additive_design.take(rows))[1])
         if not len(values):
             return None
-        counts = _count_values(values)
+        counts = _count_values(values) * ~_is_copy(values)
         numeric, binary = np.flatnonzero(counts > 2), np.flatnonzero(counts == 2)
         if not len(places := np.append(numeric, binary)):
             return None
@@ -79,6 +80,13 @@ class Candidates:
         arms = range(n_arms) if n_arms > 2 else [1]
         extras = [Extra((place,), arm=own) for own in arms for place in self.places.tolist()]
         return extras, np.concatenate([self.lines * (arm == own) for own in arms])
+
+
+def _is_copy(values: Array) -> Array:
+    """Whether each column is an earlier one in other units, and so has nothing new to try."""
+    standardised = Shapes(values).standardised
+    correlations = standardised @ standardised.T / values.shape[1]
+    return np.asarray(np.tril(np.abs(correlations) > 1 - _ROUNDING, -1).any(axis=1))
 
 
 def _count_values(values: Array) -> Array:
