@@ -61,7 +61,7 @@ def test_compare_holds_kaplan_meier_whatever_the_covariates():
 def test_it_finds_the_truth_where_one_side_is_wrong(wrong, fails):
     traits = PLAIN | {"n": 30_000, "wrong": wrong, "rounded": True, "covariates": 1}
     design = random_survival.draw(np.random.default_rng(0), **traits | {"estimand": "means"})
-    table = design.analyse(np.random.default_rng(0)).compare()
+    table = design.analyse(np.random.default_rng(0), learner="glm").compare()
 
     def worst(name):
         return np.abs((table.estimate[name] - design.truth) / table.std_error[name]).max()

@@ -158,8 +158,8 @@ def test_scikit_learns_glms_give_our_cross_fitted_glms(weights):
         "outcome": make_pipeline(FunctionTransformer(lambda x: x), LinearRegression()),
         "treatment": LogisticRegression(C=1e12, tol=1e-10, solver="newton-cholesky"),
     }
-    result = as_written(NUMERIC, DATA, learner=learner, weights=weights)
-    assert_same(result, as_written(NUMERIC, DATA, folds=5, weights=weights), rtol=1e-6)
+    result = as_written(NUMERIC, DATA, learner=learner, weights=weights, vcov="eif")
+    assert_same(result, as_written(NUMERIC, DATA, folds=5, weights=weights, vcov="eif"), rtol=1e-6)
     assert_same(pickle.loads(pickle.dumps(result)), result)  # Although the lambda does not pickle.
 
 
@@ -200,7 +200,8 @@ def test_a_cross_fitted_standard_error_is_the_jackknife_of_the_targeting(unit):
 def test_a_step_that_one_heavy_row_absorbs_does_not_shrink_the_standard_error():
     far = DATA.index[DATA.a == 1][0]
     data = DATA.assign(x=DATA.x.mask(DATA.index == far, -7), y=DATA.y.mask(DATA.index == far, 6))
-    options = {"folds": 5, "fluctuation": "clever", "propensity_bound": 0}
+    learner = {"outcome": "glm", "treatment": LogisticRegression(C=1e6)}
+    options = {"learner": learner, "fluctuation": "clever", "propensity_bound": 0}
     default, efficient = (
         as_written(NUMERIC, data, vcov=vcov, **options) for vcov in ("hc3", "eif")
     )

@@ -184,7 +184,10 @@ def test_the_super_learner_is_fitted_again_and_a_users_estimator_cannot_be():
     from sklearn.linear_model import Ridge
 
     options = {"learner": {"outcome": "super"}, "folds": 2}
-    result, short = (as_written(f"y ~ a | {terms}", DATA, **options) for terms in ("x + z", "z"))
+    result, short = (
+        as_written("y ~ a", DATA, outcome_model=f"a + {terms}", treatment_model=terms, **options)
+        for terms in ("x + z", "z")
+    )
     change = (short.params - result.params).item()
     assert result.sensitivity("x").benchmarks.change.item() == approx(change)
     own = as_written("y ~ a | x + z", DATA, learner={"outcome": Ridge()})

@@ -82,9 +82,9 @@ def test_a_row_goes_only_if_the_term_is_unknown(term, expected):
     ],
 )
 def test_impute(written, by_hand):
-    result = tmle(f"y ~ a | {written}", GAPS, missing="raise")
+    result = tmle(f"y ~ a | {written}", GAPS, missing="raise", learner="glm")
     assert result.nobs == len(GAPS)
-    assert_same(result, tmle(f"y ~ a | {by_hand}", BY_HAND))
+    assert_same(result, tmle(f"y ~ a | {by_hand}", BY_HAND, learner="glm"))
 
 
 def test_impute_fills_with_the_mean():

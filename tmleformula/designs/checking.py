@@ -100,7 +100,8 @@ def _demands(
         if not glms:
             continue
         rows = _rows_to_look_at(sample, glms, look)
-        if (candidates := Candidates.of(sample, rows, in_full=look == _FULL_LOOK)) is None:
+        candidates = Candidates.of(sample, rows, nuisances.dropped, in_full=look == _FULL_LOOK)
+        if candidates is None:
             continue
         ways = sample.units.clusters or (() if sample.tiny_levels is None else [sample.tiny_levels])
         clusters = [codes[rows] for codes in ways]
@@ -152,9 +153,9 @@ def rooms_in(sample: Sample) -> dict[str, int]:
 
 
 def fewest_in_an_arm(sample: Sample) -> int:
-    """Of rows, or of clusters if those are treated whole."""
+    """Of rows, or of clusters if those are treated whole, and so lie in half the arms at most."""
     counts = [sample.arm_totals()]
     for codes in sample.units.clusters:
-        if (own := arm_clusters(sample, codes)).sum() <= codes.max() + 1:
+        if (own := arm_clusters(sample, codes)).mean() <= (codes.max() + 1) / 2:
             counts.append(own)
     return int(np.min(counts))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from tmleformula.arrays import Array, Rows
+from tmleformula.design_matrix import Column
 from tmleformula.formula.shapes import Shapes
 from tmleformula.sample.added import CURVES, PLAIN_CURVES, Extra, plain_covariates
 from tmleformula.sample.record import Sample
@@ -15,7 +17,6 @@ from tmleformula.sample.record import Sample
 # All products are first scored as if no other term were in the model, which takes two matrix
 # products. So many of them, at most, are then scored exactly.
 _MOST_PRODUCTS = 40
-_ROUNDING = 1e-12
 _GLANCE = 64  # Rows that are enough to show that most numeric columns are so.
 
 
@@ -30,12 +31,18 @@ class Candidates:
     factors: Array  # Of the products: each covariate, and then any ranks of the numeric ones.
 
     @staticmethod
-    def of(sample: Sample, rows: Rows, *, in_full: bool) -> Candidates | None:
-        """`in_full` adds the bends, the steps, and the products of ranks."""
-        values = np.array(plain_covariates(sample.additive_design.take(rows))[1])
-        if not len(values):
+    def of(
+        sample: Sample, rows: Rows, dropped: Collection[Column], *, in_full: bool
+    ) -> Candidates | None:
+        """A covariate that is `dropped` as redundant brings none.
+
+        `in_full` adds the bends, the steps, and the products of ranks.
+        """
+        columns, by_column = plain_covariates(sample.additive_design.take(rows))
+        if not columns:
             return None
-        counts = _count_values(values) * ~_is_copy(values)
+        values, redundant = np.array(by_column), {column.name for column in dropped}
+        counts = _count_values(values) * [column.term not in redundant for column in columns]
         numeric, binary = np.flatnonzero(counts > 2), np.flatnonzero(counts == 2)
         if not len(places := np.append(numeric, binary)):
             return None
@@ -80,13 +87,6 @@ class Candidates:
         arms = range(n_arms) if n_arms > 2 else [1]
         extras = [Extra((place,), arm=own) for own in arms for place in self.places.tolist()]
         return extras, np.concatenate([self.lines * (arm == own) for own in arms])
-
-
-def _is_copy(values: Array) -> Array:
-    """Whether each column is an earlier one in other units, and so has nothing new to try."""
-    standardised = Shapes(values).standardised
-    correlations = standardised @ standardised.T / values.shape[1]
-    return np.asarray(np.tril(np.abs(correlations) > 1 - _ROUNDING, -1).any(axis=1))
 
 
 def _count_values(values: Array) -> Array:
