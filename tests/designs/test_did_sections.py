@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.data import assert_same
+from tests.data import assert_same, did_as_written
 from tests.studies.did_sections import sections, with_a_state_rate
 from tmleformula import FormulaError, tmle_did
 
@@ -13,7 +13,7 @@ TABLE["w"] = np.random.default_rng(1).uniform(1, 3, len(TABLE))
 
 
 def did(formula="y ~ post", data=TABLE, **options):
-    return tmle_did(formula, data, unit="state", time="t", **options)
+    return did_as_written(formula, data, unit="state", time="t", **options)
 
 
 def by_hand(table):

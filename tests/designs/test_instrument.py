@@ -6,7 +6,8 @@ from pytest import approx
 
 from tests.data import CARD, as_written, load, numbers, simulated
 from tests.peers.stored import stored
-from tmleformula import EstimationError
+from tests.studies import widths
+from tmleformula import EstimationError, tmle
 
 DATA = simulated(600)
 N = len(DATA)
@@ -141,3 +142,9 @@ def test_a_first_stage_of_zero_in_any_units():
 def test_a_ratio_without_a_standard_error_has_no_limits():
     table = as_written("lwage ~ [educ ~ nearc4] | exper", load("card"), folds=2).compare()
     assert table.loc[["G-computation", "IPW"], ["conf_low", "conf_high"]].isna().all(axis=None)
+
+
+def test_a_few_non_compliers_may_separate_the_first_stage():
+    for seed in range(15):
+        result = tmle("y ~ [a ~ z] | .", widths.few_noncompliers(np.random.default_rng(seed)))
+        assert abs(result.params.item() - 1) < 4 * result.bse.item() < 1

@@ -8,6 +8,7 @@ from pytest import approx
 from scipy import stats
 
 from tests.data import as_written, coin, load, simulated
+from tests.studies import notes
 from tmleformula import TMLEError
 
 DATA = simulated(400)
@@ -194,3 +195,18 @@ def test_labelled_weights_are_matched_by_name():
         assert result.t_test(given).params.to_dict() == {"arm[T.talk]": result.params.iloc[1]}
     with pytest.raises(TMLEError, match="r_matrix"):
         result.t_test(weights.rename(str.upper))
+
+
+def test_noise_alone_seldom_names_one_of_a_few_clusters():
+    samples = (notes.clean(np.random.default_rng(seed), 240, clusters=8) for seed in range(40))
+    assert sum(bool(as_written("y ~ a", data, cluster="site").notes) for data in samples) <= 3
+
+
+def test_a_joint_test_does_not_take_its_worst_rows_degrees_of_freedom():
+    data = simulated(800).assign(rare=lambda d: 1 * (d.index < 10))
+    data["y"] += 0.3 * data.a * data.x
+    fit = as_written("y ~ a | x + rare", data).heterogeneity("x + rare")
+    slopes, covariance = fit.params[1:], fit.cov_params().iloc[1:, 1:]
+    assert fit.df["a:rare"] < 10
+    assert stats.chi2.sf(slopes @ np.linalg.solve(covariance, slopes), 2) < 1e-5
+    assert fit.wald_test(np.eye(3)[1:]).pvalue < 1e-3

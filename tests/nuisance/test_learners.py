@@ -20,7 +20,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
 from tests.data import as_written, assert_same, numbers, simulated
-from tests.studies import designs
+from tests.studies import designs, widths
 from tmleformula import DataError, EstimationError, TMLEError
 
 pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
@@ -139,10 +139,11 @@ def test_the_super_learner_combines_with_every_design(formula, options):
 
 def test_the_super_learner_ignores_units_and_redundancy():
     moved = DATA.assign(x=1e-8 * DATA.x, z=1e10 * DATA.z, y=1e6 * DATA.y, copy=DATA.z)
-    result = as_written(FORMULA + " + copy", moved, learner="super")
-    assert numbers(result) / 1e6 == approx(
-        numbers(as_written(FORMULA, DATA, learner="super")), rel=1e-4
-    )
+    # Added terms can tie with their covariates as a box's side, and rounding then picks one.
+    plain = {"learner": "super", "outcome_model": "a + x + z + g", "treatment_model": "x + z + g"}
+    copied = {name: f"{terms} + copy" for name, terms in plain.items() if name != "learner"}
+    result = as_written(FORMULA, moved, **plain | copied)
+    assert numbers(result) / 1e6 == approx(numbers(as_written(FORMULA, DATA, **plain)), rel=1e-4)
 
 
 def test_more_columns_than_rows():
@@ -294,3 +295,13 @@ def test_without_scikit_learn(monkeypatch):
     with pytest.raises(ImportError, match="extra 'ml'"):
         as_written(FORMULA, DATA, learner="super")
     assert as_written(FORMULA, DATA, folds=3).nobs == 400
+
+
+@pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
+@pytest.mark.parametrize("simulate", [widths.wrong_propensity, widths.wrong_outcome])
+def test_a_cross_fitted_glm_keeps_its_terms_in_the_variance(simulate):
+    """In a large sample, folds change neither the estimate nor its variance."""
+    data = simulate(np.random.default_rng(0), 20_000)
+    whole, efficient = (as_written("y ~ a | .", data, vcov=v).bse.item() for v in ("hc0", "eif"))
+    assert as_written("y ~ a | .", data, folds=5).bse.item() == approx(whole, rel=0.01)
+    assert efficient != approx(whole, rel=0.015)

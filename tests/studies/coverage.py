@@ -9,6 +9,8 @@ from tabulate import tabulate
 from tests.studies.designs import GLM_STUDIES, LEARNER_STUDIES
 from tests.studies.runner import repeat
 
+DEFAULTS = ["Default's bias", "Its SD", "Its coverage"]
+
 
 def measure(result, truth):
     """For each row of a result: its error, its standard error, and whether it covers."""
@@ -67,7 +69,7 @@ def main():
     arguments = parser.parse_args()
     parts = {
         "glm": (GLM_STUDIES, {"vcov": "eif"}, 2000, ["EIF SE", "EIF coverage"]),
-        "super": (LEARNER_STUDIES, {"learner": "glm"}, 500, ["GLM bias", "GLM SD", "GLM coverage"]),
+        "super": (LEARNER_STUDIES, {"learner": "auto"}, 500, DEFAULTS),
     }
     for part, (studies, rival, runs, headers) in parts.items():
         chosen = {n: study for n, study in studies.items() if n in (arguments.names or studies)}

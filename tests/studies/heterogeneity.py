@@ -59,7 +59,7 @@ class Design:
     def limits(self, rng, learner):
         """Ours and the rival's: (2, terms, lower and upper)."""
         data = self.draw(rng, self.n)[0]
-        is_right = self.kind != "dose" and self.wrong != "outcome" and learner == "glm"
+        is_right = self.kind != "dose" and self.wrong != "outcome" and learner != "super"
         result = tmle(
             "y ~ a | x1 + x2 + b",
             data,
@@ -82,7 +82,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--designs", type=int, default=36)
     parser.add_argument("--runs", type=int, default=300)
-    parser.add_argument("--learner", default="glm")
+    parser.add_argument("--learner", default="auto")
     parser.add_argument("--jobs", type=int, default=-1)
     given, rows = parser.parse_args(), []
     seeds = range(1000, 1000 + given.designs)

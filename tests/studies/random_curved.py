@@ -44,9 +44,9 @@ def _population(traits, slopes, rng, n):
     return x, chance, expit(0.6 * means - 0.5) if traits["binary"] else means
 
 
-def _analyse(traits, population, rng):
+def _analyse(traits, population, rng, learner="super"):
     x, chance, means = population(rng, traits["n"])
     a = rng.binomial(1, chance)
     mean = np.where(a, means[1], means[0])
     y = rng.binomial(1, mean) if traits["binary"] else mean + rng.normal(size=len(a))
-    return tmle("y ~ a | .", table(x, a=a, y=y), learner="super")
+    return tmle("y ~ a | .", table(x, a=a, y=y), learner=learner)

@@ -133,7 +133,14 @@ def evened_slope(loadings: Array, errors: Array, options: Options) -> Callable[[
 
 
 def left_out(fit: Fit, weighted_residuals: Array, clusters: Array | None) -> Array:
-    """Weighted residuals, from the fit without each row or cluster. A cross-fit's already are."""
+    """Weighted residuals, from the fit without each row or cluster.
+
+    A cross-fit's already are. But two rows that predict each other then share an error, which
+    adds half as much again as leaving one out does.
+    """
+    if fit.stand_ins:
+        whole = Fit(fit.predictions, tuple(replace(g, is_stand_in=False) for g in fit.stand_ins))
+        return (weighted_residuals + left_out(whole, weighted_residuals, clusters)) / 2
     if not fit.glms:
         return weighted_residuals
     (glm,) = fit.glms

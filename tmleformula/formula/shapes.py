@@ -17,7 +17,8 @@ from tmleformula.formula.factors import as_numbers
 
 KNOTS = np.array([0.05, 0.275, 0.5, 0.725, 0.95])  # Quantiles, as Harrell advises.
 _STEP_WIDTH = 0.1  # In ranks.
-_CUTS = np.array([0.01, 0.99])  # Two outliers in one product would extrapolate wildly.
+# Two outliers in one product would extrapolate wildly, so so much is cut at each end.
+_CUT_SHARE, _MOST_CUT_ROWS = 0.01, 25
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ class Shapes:
     @cached_property
     def winsorised(self) -> Array:
         """The factors of a product."""
-        low, high = self._quantiles(_CUTS).T[:, :, None]
+        share = min(_CUT_SHARE, _MOST_CUT_ROWS / self.values.shape[1])
+        low, high = self._quantiles(np.array([share, 1 - share])).T[:, :, None]
         return _standardised(np.minimum(np.maximum(self.values, low), high) - low)
 
     @cached_property
@@ -130,7 +132,7 @@ def step(x: Any, at: float, among: Any = None) -> Array:
 
 
 def product(x: Any, z: Any, among: Any = None) -> Array:
-    """x times z, each cut at its 1% and 99% points, and standardised."""
+    """x times z, each standardised, and with its outermost values pulled in."""
     return _shaped(lambda shapes: shapes.winsorised.prod(axis=0), among, x, z)
 
 

@@ -200,7 +200,7 @@ def _cross_fit(
 
     for task, basis, mixture in zip(tasks, bases, mixtures[0], strict=True):
         degenerate.check(task, basis, mixture.members.values(), sample.labels, out_of_fold=True)
-    wholes = [_stand_in(*pair, sample) for pair in zip(contests, bases, strict=True)]
+    wholes = [_stand_in(*pair) for pair in zip(contests, bases, strict=True)]
     by_nuisance: dict[str, list[Mixture]] = {}
     by_repeat: list[list[Fit]] = []
     for in_repeat in mixtures:
@@ -219,14 +219,14 @@ def _cross_fit(
     return by_repeat, performances, failures
 
 
-def _stand_in(contest: Contest, basis: Basis, sample: Sample) -> list[GLM]:
+def _stand_in(contest: Contest, basis: Basis) -> list[GLM]:
     """The GLM on all rows, for a cross-fit that is taken to err as it would.
 
     An outcome's error counts where the weights are wrong, so every outcome model has one. The
     weights' own error mostly cancels noise, and learners get no credit for that.
     """
     task, is_glm = contest.for_glm, contest.learners == GLM_ONLY
-    if sample.dose is not None or basis.is_saturated or (task.is_inverted and not is_glm):
+    if basis.is_saturated or (task.is_inverted and not is_glm):
         return []
     with suppress(EstimationError):
         return [fit_glm(task if is_glm or task.is_class else replace(task, family=Gaussian()))]
