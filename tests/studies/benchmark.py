@@ -1,22 +1,18 @@
 """Speed and memory, as ratios within one run: python -m tests.studies.benchmark [parts]
 
-The peers come from the dependency group "benchmark". Memory is measured on Linux. The part
-`released` needs a git checkout.
+The peers come from the dependency group "benchmark". Memory is measured on Linux.
 """
 
 import argparse
-import io
 import multiprocessing
 import os
 import re
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -31,7 +27,6 @@ from tmleformula import tmle
 COVARIATES = [f"x{j}" for j in range(20)]
 TERMS = " + ".join(COVARIATES)
 FORMULA = f"y ~ a | {TERMS}"
-RELEASED = "61396b9"  # Version 0.1.0.
 SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -162,6 +157,14 @@ def memory_ratio(what, pair, target):
     return ratio(what, pair, target) | {"From": detail}
 
 
+def checks():
+    for n, rounds in ((1000, 30), (3000, 30), (10_000, 20), (100_000, 8), (1_000_000, 3)):
+        data = table(n)
+        assert "(" not in tmle(FORMULA, data).formulas["outcome_model"]
+        pair = seconds(partial(ours, data), partial(ours, data, learner="glm"), rounds=rounds)
+        yield ratio(f'Time to "glm", with nothing added, {n:,} rows', pair, 1.5)
+
+
 def fixed_effects():
     many, fewer = panel(1_000_000), panel(1_000_000, 5000)
     calls = (partial(with_fixed_effects, many), partial(with_fixed_effects, fewer))
@@ -170,53 +173,6 @@ def fixed_effects():
     peak = peak_bytes(with_fixed_effects, 1_000_000, panel)
     yield memory_ratio("Its memory beyond the table, to 1 GB", (peak, 1e9), 1)
     yield ratio("Time, 50,000 levels to 5,000", (own, with_fewer), 2)
-
-
-_SERVE = """
-import sys, pandas, tmleformula
-assert tmleformula.__file__.startswith(sys.argv[1])
-data = pandas.read_pickle("table.pickle")
-for repeats in sys.stdin:
-    for _ in range(int(repeats)):
-        tmleformula.tmle(sys.argv[2], data).bse
-    print(flush=True)
-"""
-
-
-@contextmanager
-def _released_version(data):
-    """A function that has the released version fit the table some times, in another process."""
-    archive = subprocess.check_output(["git", "archive", RELEASED, "tmleformula"])
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(folder, filter="data")
-        data.to_pickle(Path(folder, "table.pickle"))
-        with subprocess.Popen(
-            [sys.executable, "-c", _SERVE, os.path.realpath(folder), FORMULA],
-            cwd=folder,
-            env=os.environ | {"PYTHONPATH": os.path.realpath(folder)},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        ) as server:
-
-            def fit(repeats):
-                print(repeats, file=server.stdin, flush=True)
-                assert server.stdout.readline()
-
-            yield fit
-
-
-def _repeated(data, repeats):
-    for _ in range(repeats):
-        ours(data)
-
-
-def released():
-    for n, repeats, rounds, target in ((1_000_000, 1, 5, "0.71 (1 / 1.4)"), (1000, 10, 20, 1)):
-        data = table(n)
-        with _released_version(data) as fit:
-            pair = seconds(partial(_repeated, data, repeats), partial(fit, repeats), rounds=rounds)
-        yield ratio(f"Time to version 0.1.0, {n:,} rows", pair / repeats, target)
 
 
 def _spin():
@@ -315,7 +271,7 @@ def refusals():
 def main():
     parts = {
         part.__name__: part
-        for part in (peers, fixed_effects, released, threads, scale, imports, learners, refusals)
+        for part in (peers, checks, fixed_effects, threads, scale, imports, learners, refusals)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")

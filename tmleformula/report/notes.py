@@ -16,7 +16,7 @@ from tmleformula.inference.sources import FromResamples
 from tmleformula.nuisance.fit import mean_over_repeats
 from tmleformula.targeting.extrapolation import CHANCE
 
-_DOMINANT_SHARE = 1 / 3
+_DOMINANT_SHARE = 0.4
 _MAX_DOMINANT_NOTES = 3
 
 
@@ -65,7 +65,7 @@ def inference_notes(analysis: Analysis) -> Iterator[str]:
 def dominance_notes(
     parts: Sequence[Sequence[Estimate]], names: Sequence[str], index: pd.Index[Any]
 ) -> list[str]:
-    """Name any row or cluster that carries over a third of a variance, and more than chance would.
+    """Name any row or cluster that carries much of a variance, and more than chance would.
 
     `parts` holds each part's repeats, and `names` are those of all the parts' estimates.
     """

@@ -20,6 +20,7 @@ from tmleformula.sample.record import Sample
 from tmleformula.targeting.clever import Weighting
 
 MAX_SHARE = 0.01  # Of the population. Overlap fails for more.
+_ALMOST_NO_CHANCE = 0.025  # A small sample's floor is up to 0.2, and reaching that is no alarm.
 CHANCE = 0.01  # What has a larger p-value may be chance alone, and is no cause for alarm.
 
 
@@ -50,19 +51,21 @@ def find_extrapolation(weighting: Weighting, gaps: Gaps | None) -> Extrapolation
     if is_plain and weighting.overlap.floored_share <= MAX_SHARE:
         return None  # A level that lacks an arm would have had its probability floored.
     in_arms = weighting.sample.arm == np.arange(weighting.sample.n_arms)[:, None]
-    found = unrepresented(weighting, weighting.overlap.floors, in_arms & (not gaps or gaps.known))
+    found = unrepresented(weighting, in_arms & (not gaps or gaps.known))
     if found.share <= MAX_SHARE:
         return None
     is_real = any(_p_value(*test) < CHANCE for test in _tests_of_chance(weighting, gaps))
     return found if is_real else None
 
 
-def unrepresented(weighting: Weighting, floors: Array, examples: Array) -> Extrapolation:
+def unrepresented(weighting: Weighting, examples: Array) -> Extrapolation:
     """What a probability lacks of its floor, or all of a row whose level has nothing to go by.
 
     `examples` (arms, rows) says which rows each arm can go by.
     """
-    sample, members = weighting.sample, weighting.members
+    sample, members, floors = weighting.sample, weighting.members, weighting.overlap.floors
+    if weighting.bound is None:
+        floors = np.minimum(floors, _ALMOST_NO_CHANCE)
     divides = weighting.population.divides(sample.n_arms)
     chances = np.where(divides[:, None], weighting.propensity, 1)
     if "missing" in weighting.fits:

@@ -24,7 +24,6 @@ from tmleformula.sample.panel.record import Panel, two_periods
 from tmleformula.sample.record import Sample
 from tmleformula.targeting.extrapolation import residual_sd, unrepresented
 
-_ALMOST_NO_CHANCE = 0.025  # A small cell's floor is up to 0.2, and reaching that is no alarm.
 _SPARE_ROWS = 2  # An outcome model needs residuals, and so more rows than coefficients.
 
 
@@ -204,7 +203,6 @@ def _extrapolation(run: Run) -> tuple[float, float]:
         return 0.0, 0.0
     weighting, n_arms = run.weighting(), run.sample.n_arms
     groups = 2 * np.arange(n_arms) // n_arms  # A level that tells the period lacks nothing.
-    floors = np.minimum(run.overlap.floors, _ALMOST_NO_CHANCE)
-    found = unrepresented(weighting, floors, groups[run.sample.arm] == groups[:, None])
+    found = unrepresented(weighting, groups[run.sample.arm] == groups[:, None])
     spread = residual_sd(weighting, weighting.fits["outcome"].predictions, slice(-1))
     return found.share, float(found.totals.sum() * spread)
