@@ -93,3 +93,18 @@ def test_the_copies_of_a_row_share_a_fold(options, monkeypatch):
     for folds in dealt:  # No two of the table's rows have the same outcome.
         assert folds.index.duplicated().sum() > 50
         assert (folds.groupby(level=0).nunique() == 1).all()
+
+
+@pytest.mark.parametrize("n_lone", [1, 16])
+def test_a_lone_cluster_adds_its_square_to_the_variance(n_lone):
+    site = np.repeat(np.arange(24), 10)
+    stratum = np.where(site < n_lone, site, np.maximum(site // 4 * 4, n_lone))
+    # Each site has its own effect, and no noise. Only those of the lone sites differ.
+    effects = np.where(np.arange(24) < n_lone, 1 + 2 * np.cos(np.arange(24)), 0)
+    data = pd.DataFrame({"site": site, "stratum": stratum, "a": np.arange(240) % 2})
+    data["y"] = data.a * effects[site] + 1e-6 * np.sin(data.index)
+    by_hand = np.linalg.norm(effects[:n_lone] - effects.mean()) / 24
+    result = tmle("y ~ a", data, strata="stratum", cluster="site", vcov="hc0")
+    assert result.bse.item() == approx(by_hand, rel=1e-4)
+    # 500 resamples give a standard error to 3%.
+    assert result.bootstrap(500).bse.item() == approx(by_hand, rel=0.1)

@@ -37,6 +37,8 @@ def test_linearisation_is_rs(name, data, options):
     result = tmle(CRUDE, data, vcov="hc0", **(SURVEY | options))
     assert numbers(result) == approx(R[name], rel=1e-7)
     assert any("1 stratum with one cluster (80)" in n for n in result.notes) == ("lonely" in name)
+    if name == "emptied_clusters":
+        assert result.df.item() == R["emptied_df"]
 
 
 def test_a_regression_and_its_degrees_of_freedom_are_rs():
@@ -49,6 +51,25 @@ def test_a_regression_and_its_degrees_of_freedom_are_rs():
 def test_subgroups_keep_the_whole_design():
     result = tmle(CRUDE, NHANES, by="race", vcov="hc0", **SURVEY)
     assert numbers(result) == approx(np.transpose([*R["by_race"].values()]).ravel(), rel=1e-7)
+
+
+IN_DOMAIN = (NHANES.stratum < 78) | ((NHANES.stratum == 78) & (NHANES.psu == 1))
+
+
+@pytest.mark.parametrize("vcov", ["hc3", "hc0"])
+def test_a_domain_has_the_degrees_of_freedom_of_its_own_clusters_and_strata(vcov):
+    data, options = NHANES.assign(inside=IN_DOMAIN), SURVEY | {"vcov": vcov}
+    groups = tmle(CRUDE, data, by="inside", **options)
+    assert list(groups.df) == [R["other_domain_df"], R["domain_df"]]
+    assert tmle(CRUDE, data.assign(weight=data.weight * IN_DOMAIN), **options).df.item() == 3
+    assert groups.t_test([1, -1]).df.item() == R["domain_df"] == 3
+
+
+def test_a_domain_by_weights_of_zero_is_rs():
+    data = NHANES.assign(weight=NHANES.weight * IN_DOMAIN)
+    assert numbers(tmle(CRUDE, data, vcov="hc0", **SURVEY)) == approx(R["domain"], rel=1e-7)
+    by_row = tmle(CRUDE, data, vcov="hc0", **(SURVEY | {"cluster": None}))
+    assert by_row.df.item() == R["domain_df_without_clusters"]
 
 
 def test_the_stratified_jackknife_is_rs():
@@ -68,7 +89,7 @@ def test_the_stratified_jackknife_by_hand(formula):
         variance += (size - 1) * np.var(replicates)
     result = tmle(formula, data, strata="stratum", cluster="site")
     assert result.bse.item() == approx(np.sqrt(variance), rel=1e-6)
-    assert result.df.item() == 26
+    assert result.df.item() == 28 - 4  # Two sites have no outcome.
 
 
 def test_many_small_clusters_need_no_refits():

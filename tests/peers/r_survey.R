@@ -28,6 +28,19 @@ jackknife <- function(design) {
   unname(c(coef(found), SE(found)))
 }
 
+# Every coefficient's estimate, standard error and p-value, on the design's degrees of freedom.
+model <- function(formula, design, family = quasibinomial()) {
+  fit <- svyglm(formula, design, family = family, control = glm.control(1e-13, 100))
+  found <- coef(summary(fit, df.resid = degf(fit$survey.design)))
+  list(params = unname(found[, 1]), bse = unname(found[, 2]), pvalues = unname(found[, 4]))
+}
+cholesterol <- high_cholesterol ~ female + age + race
+complete <- subset(design(), !is.na(high_cholesterol))
+lonely <- subset(nhanes, stratum != 80 | psu == 1)
+
+# Three whole strata, and one cluster of a fourth.
+in_domain <- with(nhanes, stratum < 78 | (stratum == 78 & psu == 1))
+
 imputed <- read.csv("imputed.csv")
 fits <- lapply(split(imputed, imputed$imputation), function(data) {
   svyglm(cholesterol ~ qsmk, svydesign(~1, probs = ~1, data = data))
@@ -42,8 +55,25 @@ cat(jsonlite::toJSON(digits = NA, auto_unbox = TRUE, list(
   adjusted = slope(design(), high_cholesterol ~ female + age + race),
   without_clusters = slope(design(ids = ~1)),
   emptied_clusters = slope(design(emptied)),
-  lonely_cluster = slope(design(subset(nhanes, stratum != 80 | psu == 1))),
+  emptied_df = degf(svyglm(high_cholesterol ~ female, design(emptied))$survey.design),
+  lonely_cluster = slope(design(lonely)),
   by_race = lapply(split(nhanes$race, nhanes$race), function(own) slope(subset(design(), race == own[1]))),
+  domain = slope(subset(design(), in_domain)),
+  domain_df = degf(subset(design(), in_domain)),
+  other_domain_df = degf(subset(design(), !in_domain)),
+  domain_df_without_clusters = degf(subset(design(ids = ~1), in_domain & !is.na(high_cholesterol))),
+  models = list(
+    outcome = model(cholesterol, design()),
+    treatment = model(female ~ age + race, complete),
+    without_clusters = model(cholesterol, design(ids = ~1)),
+    unweighted = model(cholesterol, design(transform(nhanes, weight = 1))),
+    lonely_cluster = model(cholesterol, design(lonely)),
+    linear = model(cholesterol, design(), gaussian()),
+    probit = model(cholesterol, design(), quasibinomial("probit")),
+    domain = model(cholesterol, subset(design(), in_domain)),
+    white = model(high_cholesterol ~ female + age, subset(design(), race == "White")),
+    other_against_black = model(I(race == "Other") ~ 1, subset(design(), race %in% c("Black", "Other")))
+  ),
   jackknife = jackknife(design()),
   pooled = unname(c(coef(pooled)["qsmk"], SE(pooled)["qsmk"], pooled$df["qsmk"]))
 )))

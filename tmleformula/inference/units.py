@@ -112,11 +112,15 @@ class Units:
         """How many independent units each partition has."""
         return [self.n_rows if codes is None else int(codes.max()) + 1 for codes in self.partitions]
 
-    @property
+    @cached_property
     def df(self) -> float:
-        """The most degrees of freedom that the sampling design allows."""
+        """The most degrees of freedom that the sampling design allows.
+
+        Under strata only the units and the strata that hold some of these rows count.
+        """
         if self.design.strata is not None:
-            sizes = self.design.stratum_sizes
+            units, strata = self.design.primary_units
+            sizes = np.bincount(strata[np.flatnonzero(np.bincount(self._own(units)))])
             return max(float(sizes.sum() - np.count_nonzero(sizes)), 1.0)
         return min(self.counts) - 1.0 if self.is_clustered else np.inf
 
@@ -162,13 +166,17 @@ class Units:
         """A bootstrap draw: the copies of each of these rows, and a factor for its weight.
 
         A stratum of n units gives n - 1 draws, whose weights grow by n / (n - 1) (Rao and Wu).
+        A lone unit is drawn against an empty one. Its weight is then 0 or 2, which adds the square
+        of its total to the variance, as `covariance` does.
         """
         if self.design.strata is None:
             count, codes = self.counts[0], self.partitions[0]
             copies = np.bincount(rng.integers(count, size=count), minlength=count)
             return copies if codes is None else copies[codes], np.ones(self.n_rows)
-        (units, strata), sizes = self.design.primary_units, self.design.stratum_sizes
-        draws = np.minimum(np.maximum(sizes - 1, 1), sizes)
+        units, strata = self.design.primary_units
+        strata = np.append(strata, np.flatnonzero(self.design.stratum_sizes == 1))
+        sizes = np.bincount(strata)
+        draws = np.maximum(sizes - 1, 0)
         of_draw = np.repeat(np.arange(len(sizes)), draws)
         places = (np.cumsum(sizes) - sizes)[of_draw] + rng.integers(sizes[of_draw])
         copies = np.bincount(strata.argsort(kind="stable")[places], minlength=len(strata))
