@@ -6,8 +6,10 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pytest import approx
+from scipy import stats
 
-from tests.data import simulated
+from tests.data import load, simulated
+from tests.peers.stored import stored
 from tmleformula import TMLEError, tmle
 from tmleformula.nuisance import inspection
 
@@ -90,3 +92,47 @@ def test_a_model_too_wide_for_a_dense_matrix_is_refused(monkeypatch):
     monkeypatch.setattr(inspection, "MAX_COLUMNS", 20)
     with pytest.raises(TMLEError, match="32 design columns.*predictions"):
         tmle("y ~ a | x + C(site)", DATA).outcome_fit()
+
+
+NHANES, SVYGLM = load("nhanes"), stored("r_survey")["models"]
+IN_DOMAIN = (NHANES.stratum < 78) | ((NHANES.stratum == 78) & (NHANES.psu == 1))
+
+
+def surveyed(formula="high_cholesterol ~ female | age + race", data=NHANES, **options):
+    survey = {"strata": "stratum", "cluster": "psu", "weights": "weight"}
+    return tmle(formula, data, learner="glm", vcov="hc0", **(survey | options))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("outcome", {}),
+        ("treatment", {}),
+        ("without_clusters", {"cluster": None}),
+        ("unweighted", {"weights": None}),
+        ("lonely_cluster", {"data": NHANES.query("stratum != 80 or psu == 1")}),
+        ("linear", {"family": "gaussian"}),
+        ("probit", {"family": FAMILIES.Binomial(LINKS.Probit())}),
+        ("domain", {"weights": NHANES.weight * IN_DOMAIN}),
+    ],
+)
+def test_the_models_of_a_survey_are_svyglms(name, options):
+    result = surveyed(**options)
+    fit = result.treatment_fit() if name == "treatment" else result.outcome_fit()
+    for statistic, expected in SVYGLM[name].items():
+        assert list(getattr(fit, statistic)) == approx(expected, rel=1e-5)
+    assert "survey" in str(fit.summary())
+
+
+def test_a_subgroups_model_keeps_the_whole_survey():
+    fit = surveyed("high_cholesterol ~ female | age", by="race").outcome_fit()
+    assert list(fit.bse.filter(like="White")) == approx(SVYGLM["white"]["bse"], rel=1e-5)
+
+
+def test_a_multinomial_model_of_a_survey():
+    # Without covariates, each of its coefficients is that of a logit on two of the arms.
+    fit = surveyed("weight ~ race", reference="Black").treatment_fit()
+    slope, error = (SVYGLM["other_against_black"][key] for key in ("params", "bse"))
+    expected = [slope, error, 2 * stats.t.sf(abs(slope / error), stored("r_survey")["df"])]
+    assert [t.iloc[0, 1] for t in (fit.params, fit.bse, fit.pvalues)] == approx(expected, rel=1e-5)
+    assert "survey" in str(fit.summary())

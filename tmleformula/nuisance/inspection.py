@@ -14,6 +14,7 @@ from statsmodels.base.covtype import get_robustcov_results
 from tmleformula.arrays import Array
 from tmleformula.design_matrix import MAX_COLUMNS
 from tmleformula.errors import TMLEError
+from tmleformula.inference.units import Units
 from tmleformula.nuisance.families import Family, FromStatsmodels, Multinomial
 from tmleformula.nuisance.glm import GLM
 from tmleformula.parallel import computing
@@ -81,11 +82,27 @@ def as_statsmodels(parts: Mapping[str, tuple[GLM, Sample]], index: pd.Index[Any]
             model = sm.GLM(endog, exog, family, var_weights=weights if is_weighted else None)
             options["wls_method"] = "qr"
         result = model.fit(start_params=start.ravel(order="F"), **options)
-        if design.clusters:  # `fit` would do the same, with a warning if there are weights.
+        if design.strata is not None:
+            _use_survey_covariance(result._results, Units(design, positions))
+        elif design.clusters:  # `fit` would do the same, with a warning if there are weights.
             ways = [pd.factorize(way.codes[positions])[0] for way in design.clusters]
             groups = np.column_stack(ways).squeeze()
             get_robustcov_results(result._results, "cluster", use_self=True, groups=groups)
     return result
+
+
+def _use_survey_covariance(result: Any, units: Units) -> None:
+    """Taylor linearisation, as R's svyglm has it. statsmodels knows no strata."""
+    model, params = result.model, result.params.ravel(order="F")
+    if isinstance(model, sm.GLM):  # The scale cancels.
+        scores = model.score_obs(params, scale=1.0)
+        information = -model.hessian(params, scale=1.0, observed=False)
+    else:
+        scores, information = model.score_obs(params), -model.hessian(params)
+    influence = units.n_rows * np.linalg.solve(information, scores.T)
+    result.cov_params_default = units.covariance([influence])
+    result.cov_type, result.use_t, result.df_resid_inference = "survey", True, units.df
+    result.cov_kwds = {"description": "Standard errors are linearised, within strata."}
 
 
 def _statsmodels_family(family: Family) -> Any:
