@@ -174,7 +174,7 @@ def from_imputations(members: Sequence[Inference]) -> FromImputations:
             np.sqrt(np.mean(np.array([own.errors for own in pairs]) ** 2 + gaps**2, axis=0)),
             np.mean(np.array([own.covariance for own in pairs]) + gaps.prod(axis=1), axis=0),
         )
-    share = np.diag(between) / np.diag(total)
+    share = np.diag(between) / np.where(np.diag(total) > 0, np.diag(total), 1)
     complete = np.mean([member.df for member in members], axis=0)
     with np.errstate(divide="ignore"):
         observed = (1 - 2 / (complete + 3)) * complete * (1 - share)
