@@ -31,9 +31,10 @@ class Simultaneous(Inference):
 
     def pointwise_alpha(self, alpha: float) -> float:
         """The level for each interval at which all cover with probability 1 - alpha."""
-        projections, rank = self._projections()
-        largest = _Largest.of(projections.max(axis=0), rank)
-        low, high = _sidak(alpha, 1 / len(projections)), alpha
+        if not len(rows := self._uncertain_rows()):
+            return alpha
+        largest = _Largest.of(self._projections(rows).max(axis=0), len(rows))
+        low, high = _sidak(alpha, 1 / len(rows)), alpha
         for _ in range(_BISECTIONS):
             middle = np.sqrt(low * high)
             low, high = (low, middle) if largest.exceeds(middle) > alpha else (middle, high)
@@ -44,25 +45,32 @@ class Simultaneous(Inference):
 
     def p_value(self) -> Array:
         """Each estimate against the largest of those no more significant (Romano and Wolf)."""
-        projections, rank = self._projections()
-        alone = self.pointwise.p_value()
+        p_values, rows = self.pointwise.p_value().copy(), self._uncertain_rows()
+        projections, alone = self._projections(rows), p_values[rows]
         order = np.argsort(-alone, kind="stable")
         adjusted = np.empty(len(order))
         running = np.zeros(_DIRECTIONS)
         for rivals, j in enumerate(order, 1):
             running = np.maximum(running, projections[j])
-            chance = _Largest.of(running, rank).exceeds(alone[j])
+            chance = _Largest.of(running, len(rows)).exceeds(alone[j])
             adjusted[j] = np.clip(chance, alone[j], max(_sidak(alone[j], rivals), alone[j]))
-        adjusted[order[::-1]] = np.maximum.accumulate(adjusted[order[::-1]])
-        return adjusted
+        p_values[rows[order[::-1]]] = np.maximum.accumulate(adjusted[order[::-1]])
+        return p_values
 
-    def _projections(self) -> tuple[Array, int]:
-        """Each |score| along fixed random directions of unit length, and their dimension."""
-        correlation = self.covariance / self.std_error / self.std_error[:, None]
+    def _uncertain_rows(self) -> Array:
+        """Those whose interval has a width. The others cannot miss, so they cost nothing."""
+        low, high = self.pointwise.limits(0.05)
+        return np.flatnonzero(low < high)
+
+    def _projections(self, rows: Array) -> Array:
+        """These rows' |scores| along fixed random directions of unit length."""
+        errors = np.where(self.std_error > 0, self.std_error, 1)[rows]
+        correlation = self.covariance[np.ix_(rows, rows)] / errors / errors[:, None]
+        np.fill_diagonal(correlation, 1)
         variances, axes = np.linalg.eigh(correlation)
         root = (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
         directions = np.random.default_rng(0).normal(size=(len(root), _DIRECTIONS))
-        return np.abs(root @ directions) / np.linalg.norm(directions, axis=0), len(root)
+        return np.asarray(np.abs(root @ directions) / np.linalg.norm(directions, axis=0))
 
 
 def simultaneous(inference: Inference) -> Simultaneous:

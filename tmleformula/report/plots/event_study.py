@@ -25,7 +25,7 @@ def plot_event_study(
     ax = axes(ax, 4.0)
     from matplotlib.ticker import MaxNLocator
 
-    pointwise, band = inference.limits(alpha), _band(inference, alpha)
+    pointwise, band = inference.limits(alpha), simultaneous(inference).limits(alpha)
     level = f"{100 * (1 - alpha):g}%"
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.axvline(-0.5, color=GREY, linewidth=0.8, linestyle=":")
@@ -48,12 +48,3 @@ def plot_event_study(
     ax.set_ylabel(plain(f"Effect on {outcome}"))
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize=9)
     return ax
-
-
-def _band(inference: Inference, alpha: float) -> Array:
-    """Simultaneous limits. A row with no variance needs none, and has no correlation."""
-    band, varies = np.tile(inference.estimate, (2, 1)), inference.std_error > 0
-    if varies.any():
-        own = inference.combined(np.eye(len(varies))[varies], [""] * varies.sum())
-        band[:, varies] = simultaneous(own).limits(alpha)
-    return band
