@@ -134,3 +134,31 @@ def test_a_list_of_columns_gives_each_cell_its_own_call():
         tmle("y ~ a | x", DATA, by=["g", "g"])
     with pytest.raises(DataError, match=r"in the group g = \w+, site = \d+"):
         tmle("y ~ a | x", DATA, by=["g", "site"])
+
+
+TIMED = DATA.assign(t=np.ceil(np.random.default_rng(0).exponential(5, len(DATA))))
+
+
+@pytest.mark.parametrize("estimand", ["ate", "rr"])
+@pytest.mark.parametrize(
+    "outcomes",
+    [{"b": "Surv(t, b)", "y": "y"}, {"event": "event", "b": "Surv(t, b)", "count": "count"}],
+)
+def test_outcomes_of_mixed_kinds_are_compared_in_one_table(outcomes, estimand):
+    result = tmle(f"{' + '.join(outcomes.values())} ~ a | x", TIMED, times=[2, 4])
+    table = result.with_estimand(estimand).compare()
+    assert table.index.names == ["outcome", "estimator", "term"]
+    for name, written in outcomes.items():
+        times = [2, 4] if name == "b" else None
+        alone = tmle(f"{written} ~ a | x", TIMED, times=times, estimand=estimand)
+        own = table.xs(name)
+        np.testing.assert_allclose(own, alone.compare(), rtol=1e-7)
+        assert list(own.xs("TMLE").index) == list(alone.params.index)
+
+
+def test_what_suits_only_some_outcomes_names_one():
+    result = tmle("y + Surv(t, b) ~ a | x", TIMED, times=3)
+    with pytest.raises(TMLEError, match='For the outcome y: estimand="rmst" needs'):
+        result.with_estimand("rmst")
+    with pytest.raises(AttributeError, match=r"as in res\['b'\].curves"):
+        result.curves()

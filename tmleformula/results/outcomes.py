@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from tmleformula.errors import listed
+from tmleformula.errors import listed, naming
 from tmleformula.inference.estimate import stack
 from tmleformula.inference.sources import infer
 from tmleformula.parallel import computing
@@ -42,23 +42,30 @@ class SeveralOutcomes(Estimates):
     if not TYPE_CHECKING:  # So that a type checker still refuses names that do not exist.
 
         def __getattr__(self, name):
-            if name.startswith("_") or name not in vars(TMLEResult):
-                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-            example = f"res[{next(iter(self))!r}].{name}"
-            raise AttributeError(f"{name} is for one outcome at a time, as in {example}.")
+            for outcome in () if name.startswith("_") else self:
+                if hasattr(type(self[outcome]), name):
+                    example = f"res[{outcome!r}].{name}"
+                    raise AttributeError(f"{name} is for one outcome at a time, as in {example}.")
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def with_estimand(self, name: str | None = None, population: object = None) -> SeveralOutcomes:
         """As `TMLEResult.with_estimand`, for every outcome."""
-        results = [result._retargeted(name, population) for result in self._results.values()]
+        results = []
+        for outcome, result in self._results.items():
+            with naming(where := f"For the outcome {outcome}:", where):
+                results.append(result._retargeted(name, population))
         warn_of_poor_overlap(*(result._analysis for result in results))
         with computing():
             return several_outcomes(results)
 
     def compare(self, alpha: float = 0.05) -> pd.DataFrame:
         """Each outcome's `compare()`, under the index level `outcome`."""
-        return pd.concat(
-            {name: r.compare(alpha) for name, r in self._results.items()}, names=["outcome"]
-        )
+        tables = {name: result.compare(alpha) for name, result in self._results.items()}
+        if len(self.params) > len(tables):  # Some outcome has several terms, so all name theirs.
+            for name, table in tables.items():
+                if len(terms := self[name].params.index) == 1:
+                    tables[name] = table.assign(term=terms[0]).set_index("term", append=True)
+        return pd.concat(tables, names=["outcome"])
 
     def _full_caption(self, alpha: float = 0.05) -> Caption:
         captions = {name: result._full_caption(alpha) for name, result in self._results.items()}
