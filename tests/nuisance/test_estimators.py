@@ -1,6 +1,8 @@
 """Users' scikit-learn estimators: their seeds, weights, threads and warnings."""
 
+import errno
 import warnings
+from concurrent.futures.process import BrokenProcessPool
 
 import numpy as np
 import pytest
@@ -16,8 +18,9 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import ExtraTreeRegressor
 
-from tests.data import assert_same, simulated
-from tmleformula import TMLEError, tmle
+from tests.data import assert_same, load, simulated
+from tmleformula import TMLEError, tmle, tmle_did
+from tmleformula.nuisance import stacking
 
 DATA, FORMULA = simulated(200), "y ~ a | x + z"
 ALPHAS = np.geomspace(1, 100, 4)
@@ -117,3 +120,58 @@ def test_a_learner_gets_one_core_by_default_and_its_warning_reaches_the_user(n_j
 def test_a_warning_that_is_filtered_to_an_error_does_not_drop_the_learner():
     with pytest.raises(UserWarning, match="cores"):
         fit([Greedy(), "glm"])
+
+
+class Failing(RegressorMixin, BaseEstimator):
+    def __init__(self, kind=MemoryError, message="", cause=None):
+        self.kind, self.message, self.cause = kind, message, cause
+
+    def fit(self, features, y):
+        raise self.kind(self.message) from self.cause
+
+    def predict(self, features):
+        return np.zeros(len(features))
+
+
+@pytest.mark.parametrize(
+    ("learner", "raised"),
+    [
+        (Failing(), MemoryError),
+        (Failing(OSError, errno.errorcode[errno.ENOSPC]), OSError),
+        (Failing(ModuleNotFoundError, "No module named 'cupy'"), ImportError),
+        (Failing(BrokenProcessPool, "A worker was killed"), BrokenProcessPool),
+        (Failing(RuntimeError, "can't start new thread"), RuntimeError),
+        (Failing(RuntimeError, "CUDA out of memory"), RuntimeError),
+        (Failing(ValueError, "std::bad_alloc"), ValueError),
+        (Failing(RuntimeError, "The fit failed", MemoryError()), RuntimeError),
+        (GridSearchCV(Failing(), {}, cv=2), ValueError),
+    ],
+)
+def test_a_failure_of_the_machine_is_raised(learner, raised):
+    with pytest.raises(raised) as caught:
+        fit([learner, "glm"])
+    assert f"the learner {type(learner).__name__} of the outcome model" in caught.value.__notes__[0]
+
+
+def test_a_failure_on_the_data_leaves_the_learner_out():
+    result = fit([Failing(ValueError, "too few neighbours"), "glm"])
+    assert_same(result, fit("glm"))
+    assert any("Failing of the outcome model failed" in note for note in result.notes)
+
+
+def test_no_resample_or_cell_is_dropped_for_lack_of_memory(monkeypatch):
+    result, calls, predict = fit("glm"), [], stacking.predict_by_glm
+
+    def failing_once(*arguments):
+        calls.append(arguments)
+        if len(calls) == 1:
+            raise MemoryError
+        return predict(*arguments)
+
+    monkeypatch.setattr(stacking, "predict_by_glm", failing_once)
+    with pytest.raises(MemoryError):
+        result.bootstrap(40)
+    calls.clear()
+    panel = load("wagepan").eval("post = (year > 1983) * (nr % 2)")
+    with pytest.raises(MemoryError):
+        tmle_did("lwage ~ post | educ", panel, unit="nr", time="year", folds=2)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 from itertools import product
 
@@ -18,6 +20,14 @@ from tmleformula.parallel import parallel_map
 from tmleformula.parallel.process import keeping_warning_filters
 
 _LEAST_PROBABILITY = 1e-6  # So that one confident mistake has a finite loss.
+# Memory, the stack, files and time, what is installed, a killed worker, and the warning filters.
+_OF_THE_MACHINE = (MemoryError, RecursionError, OSError, ImportError, BrokenExecutor, Warning)
+# Compiled libraries have error classes of their own, and a search quotes its candidates' errors.
+_EXHAUSTED = re.compile(
+    r"MemoryError|out of memory|bad[_ ]alloc|(unable to|can't|cannot|failed to) allocate"
+    r"|can't start new thread",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -92,11 +102,29 @@ def _fit_fold(
             task, scaling = contest.task, contest.scaling
             with keeping_warning_filters():
                 predicted = predict_by_learner(learner, task, scaling, held_out, own_seed)
-    except Warning:
-        raise  # The user's filter made it an error. A filter must not change the estimate.
     except Exception as error:  # A learner can raise anything.
-        return _first_line(error)
+        if not _depends_on_the_machine(error):
+            return _first_line(error)
+        error.add_note(
+            f"This stopped the learner {learner.name} of the {contest.task.name} model. It is not "
+            "left out, since the same call would then give another estimate on another machine."
+        )
+        raise
     return predicted if np.isfinite(predicted).all() else "its predictions are not finite"
+
+
+def _depends_on_the_machine(error: BaseException) -> bool:
+    """Whether a failure, or any that led to it, is no fault of the learner or the data."""
+    return any(
+        isinstance(link, _OF_THE_MACHINE) or _EXHAUSTED.search(str(link)) for link in _chain(error)
+    )
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    links = [error]
+    while (cause := links[-1].__cause__) is not None and cause not in links:
+        links.append(cause)
+    return links
 
 
 def _first_line(problem: object) -> str:
