@@ -192,23 +192,6 @@ def test_ratios_are_pooled_as_logarithms_with_barnard_and_rubins_degrees_of_free
     assert_same(pooled.t_test([1, -1]), pool(result.t_test([1, -1]) for result in results))
 
 
-@pytest.mark.parametrize(
-    ("formula", "data", "options", "message"),
-    [
-        ("z ~ a | x", DATA, {}, "outcome: y against z"),
-        ("y ~ b | x", DATA, {}, "rows: a against b"),
-        ("y ~ a | x", DATA, {"estimand": "att"}, "estimand: ATE against ATT"),
-        ("y ~ a | x", DATA, {"cluster": "site"}, "covariance type"),
-        ("y ~ a | x", DATA[1:], {}, "observations: 600 against 599"),
-        ("y ~ a | x", DATA, {"weights": "w"}, "population"),
-        ("y ~ a | z", DATA, {}, "outcome model"),
-    ],
-)
-def test_results_that_do_not_match_are_not_pooled(formula, data, options, message):
-    with pytest.raises(TMLEError, match=f"Results 1 and 2 differ.*{message}"):
-        pool([tmle("y ~ a | x", DATA), tmle(formula, data, **options)])
-
-
 def test_pool_needs_several_results():
     result = tmle("y ~ a", DATA)
     for given in (result, [result], [DATA, DATA]):

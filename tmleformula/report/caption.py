@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from tmleformula.report.layout import Fact
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The analysis that some estimates came from, as values that code can read."""
+
+    call: Mapping[str, str]  # Each setting that bears on the question or the variance.
+    fixed_effects: tuple[str, ...]
+    clusters: tuple[tuple[str, int], ...]  # For each way, its column and how many it has.
+    first_stages: tuple[float, ...] = ()  # An instrument's F, in each subgroup.
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,7 @@ class Caption:
     is_contrast: bool = True  # Whether the null is worth a line in a plot.
     title: str = "Targeted Maximum Likelihood Estimation"
     outcomes: tuple[str, ...] = ()  # If there are several, with which the rows' names start.
+    origin: Origin = field(kw_only=True)
 
     def derived(self, estimand: str, *facts: Fact, notes: tuple[str, ...] = ()) -> Caption:
         """For other estimates from the same analysis."""
@@ -32,6 +43,7 @@ class Caption:
             facts,
             notes,
             outcomes=self.outcomes,
+            origin=self.origin,
         )
 
 
@@ -67,6 +79,18 @@ def joined_caption(captions: Mapping[str, Caption], nobs: int) -> Caption:
         heading=heading,
         facts=tuple((label, text) for label, own in texts.items() for text in own),
         notes=tuple(attributed({name: caption.notes for name, caption in captions.items()})),
+        origin=joined_origin([caption.origin for caption in captions.values()]),
+    )
+
+
+def joined_origin(origins: Sequence[Origin]) -> Origin:
+    """For several outcomes. Where they have different clusters, it gives the fewest."""
+    first = origins[0]
+    return replace(
+        first,
+        call={key: "; ".join(dict.fromkeys(o.call[key] for o in origins)) for key in first.call},
+        clusters=min(origin.clusters for origin in origins),
+        first_stages=tuple(strength for origin in origins for strength in origin.first_stages),
     )
 
 

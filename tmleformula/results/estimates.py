@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from tmleformula.inference.simultaneous import simultaneous
 from tmleformula.parallel import computing
 from tmleformula.report import frames, plots
 from tmleformula.report.caption import Caption
+from tmleformula.report.columns import TableColumn, foot
 from tmleformula.report.layout import Summary
 from tmleformula.report.summary import summarise
 
@@ -254,6 +257,22 @@ class Estimates:
         with computing():
             return plots.plot_effects(self._inference, self._full_caption(), ax, alpha)
 
+    @property
+    def default_model_infos(self) -> dict[str, Callable[[Any], str]]:
+        """The lines that `summary_col` adds: fixed effects, clusters and an instrument's strength.
+
+        It is an `info_dict`, so it can be joined with one of your own.
+        """
+        return {label: partial(_foot_line, label) for label in self._foot()}
+
+    def to_list(self) -> list[TableColumn]:
+        """The result as a column for maketables, whose `ETable` calls this."""
+        return [TableColumn(self._inference, self._caption)]
+
+    def _foot(self) -> dict[str, str]:
+        with computing():
+            return foot(self._inference, self._caption)
+
     def __repr__(self) -> str:
         return self.summary().as_text()
 
@@ -262,6 +281,10 @@ class Estimates:
 
     def _series(self, values: Array) -> pd.Series[float]:
         return pd.Series(values, pd.Index(self._inference.names, dtype=str), float, copy=True)
+
+
+def _foot_line(label: str, result: Any) -> str:
+    return result._foot().get(label, "") if isinstance(result, Estimates) else ""
 
 
 def as_contrast(test: JointTest) -> Any:

@@ -12,7 +12,7 @@ from tmleformula.errors import listed, naming
 from tmleformula.inference.estimate import stack
 from tmleformula.inference.sources import infer
 from tmleformula.parallel import computing
-from tmleformula.report.caption import Caption, joined_caption
+from tmleformula.report.caption import Caption, joined_caption, joined_origin
 from tmleformula.results.estimates import Estimates
 from tmleformula.results.tmle import TMLEResult, warn_of_poor_overlap
 
@@ -79,5 +79,10 @@ def several_outcomes(results: Sequence[TMLEResult]) -> SeveralOutcomes:
         for outcome, r in by_name.items()
     ]
     joined = [stack(parts, as_alone=True) for parts in zip(*by_outcome, strict=True)]
-    caption = replace(results[0]._caption, outcome=", ".join(by_name), nobs=joined[0].units.n_rows)
+    caption = replace(
+        results[0]._caption,
+        outcome=", ".join(by_name),
+        nobs=joined[0].units.n_rows,
+        origin=joined_origin([result._caption.origin for result in results]),
+    )
     return SeveralOutcomes(infer(joined), caption, by_name)

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from tmleformula.errors import TMLEError, listed
+from tmleformula.errors import TMLEError, shortened
 from tmleformula.inference.estimate import Rule
 from tmleformula.inference.simultaneous import Simultaneous, simultaneous
 from tmleformula.inference.sources import from_imputations
 from tmleformula.parallel import computing
 from tmleformula.report.caption import Caption
-from tmleformula.report.parts.instrument import weakness_notes
+from tmleformula.report.parts.instrument import strengths, weakness_notes
 from tmleformula.results.estimates import Estimates
 
 _IMPUTATIONS_PER_SHARE = 100  # One for each percent (after White, Royston and Wood 2011).
@@ -25,7 +25,7 @@ def pool(results: Iterable[Estimates]) -> Estimates:
     Parameters
     ----------
     results : iterable of Estimates
-        At least two, from the same call on each completed table.
+        At least two, from the same call on each completed table. The rows used may differ.
 
     Returns
     -------
@@ -55,8 +55,10 @@ def pool(results: Iterable[Estimates]) -> Estimates:
     notes = [note for note in first.notes if all(note in other.notes for other in captions)]
     fullest = max(range(len(captions)), key=lambda table: len(captions[table].notes))
     notes += [f"In table {fullest + 1}: {n}" for n in captions[fullest].notes if n not in notes]
+    first_stages = np.mean([caption.origin.first_stages for caption in captions], axis=0)
     if Rule.ANDERSON_RUBIN in pooled.rules:
         notes += weakness_notes(pooled, 0.05)
+        first_stages = strengths(pooled)
     if share == 0:
         notes.append("All the results are equal. Were the gaps filled with random draws?")
     elif len(members) < (needed := int(_IMPUTATIONS_PER_SHARE * share)):
@@ -64,49 +66,46 @@ def pool(results: Iterable[Estimates]) -> Estimates:
     up_to = "up to " if len(pooled.names) > 1 else ""
     imputations = f"{len(members)}, whose spread is {up_to}{share:.0%} of the variance"
     facts = [fact for fact in first.facts if all(fact in other.facts for other in captions)]
+    sizes = [member.nobs for member in members]
+    if min(sizes) < max(sizes):
+        facts.append(("Rows used", f"{min(sizes):,} to {max(sizes):,} in each table"))
     same_heading = all(caption.heading == first.heading for caption in captions)
     is_joint = all(isinstance(member._inference, Simultaneous) for member in members)
     return Estimates(
         simultaneous(pooled) if is_joint else pooled,
         replace(
             first,
-            nobs=round(float(np.mean([member.nobs for member in members]))),
+            nobs=round(float(np.mean(sizes))),
             heading=first.heading if same_heading else (),
             facts=(*facts, ("Imputations", imputations)),
             notes=tuple(notes),
+            origin=replace(first.origin, first_stages=tuple(first_stages.tolist())),
         ),
     )
 
 
 def _check_alike(members: list[Estimates], captions: list[Caption]) -> None:
-    """Rows may differ only where trimming chose them, as it does anew in each table."""
-
-    def traits(member: Estimates, caption: Caption) -> dict[str, str]:
-        facts = dict(caption.facts)
-        models = {
-            label.lower(): text.partition(": ")[2]
-            for label, text in facts.items()
-            if label.endswith("model")
-        }
-        is_trimmed = "trimming" in facts.get("Population", "")
-        return {
-            "outcome": caption.outcome,
-            "rows": listed(member.params.index, len(member.params)),
-            "estimand": caption.estimand,
-            "covariance type": caption.cov_type,
-            "number of observations": "" if is_trimmed else str(caption.nobs),
-            "kind of interval": "simultaneous"
-            if isinstance(member._inference, Simultaneous)
-            else "pointwise",
-            "population": facts.get("Population", ""),
-            **models,
-        }
-
-    first, *others = map(traits, members, captions)
+    """The number of rows may differ, since imputed values may choose the rows."""
+    first, *others = map(_traits, members, captions)
     for number, other in enumerate(others, 2):
-        for trait, value in first.items():
-            if other.get(trait) != value:
+        for trait in first | other:
+            ours, theirs = first.get(trait, "None"), other.get(trait, "None")
+            if ours != theirs:
                 raise TMLEError(
-                    f"Results 1 and {number} differ in their {trait}: {value} against "
-                    f"{other.get(trait)}. pool needs the same call on each completed table."
+                    f"Results 1 and {number} differ in their {trait}: {shortened(ours)} against "
+                    f"{shortened(theirs)}. pool needs the same call on each completed table."
                 )
+
+
+def _traits(member: Estimates, caption: Caption) -> dict[str, str]:
+    """The call, and then what has been made of its result."""
+    inference = member._inference
+    return {
+        "outcome": caption.outcome,
+        **caption.origin.call,
+        "kind of estimate": caption.estimand,
+        "rows": ", ".join(inference.names),
+        "null": ", ".join(map(str, inference.natural(inference.null))),
+        "covariance type": caption.cov_type,
+        "kind of interval": "simultaneous" if isinstance(inference, Simultaneous) else "pointwise",
+    }

@@ -67,6 +67,13 @@ def readable(name: str, *, marks_differences: bool = False) -> str:
     return text + _rewritten(last)
 
 
+def is_only_levels(name: str) -> bool:
+    """Whether a column is a level, or a product of levels, as "C(g)[T.2]:sex[F]" is."""
+    *pieces, last = _LEVEL.split(name)
+    factors = (re.fullmatch(rf":?(C\(.*\)|{_COLUMN})", piece) for piece in pieces[::2])
+    return bool(pieces) and not last and all(factors)
+
+
 def _rewritten(text: str) -> str:
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
