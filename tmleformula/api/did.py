@@ -12,6 +12,7 @@ from typing import Any, ParamSpec
 import pandas as pd
 
 from tmleformula import options
+from tmleformula.api.record import with_record
 from tmleformula.designs.did.analysis import analyse_panel
 from tmleformula.errors import FormulaError, OverlapWarning, TMLEError
 from tmleformula.parallel import computing
@@ -161,6 +162,7 @@ def tmle_did(
         extras={"time": time, "unit": unit, **options.read_sampling(weights, cluster, strata)},
         allows_gaps=("treatment",),
     )
+    asked = with_record(asked, request, learner=learner, control=control, anticipation=anticipation)
     caller = sys._getframe(2)  # Past the decorator.
     with computing():
         names = ChainMap(dict(caller.f_locals), caller.f_globals)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tmleformula import options
+from tmleformula.api.record import with_record
 from tmleformula.designs.analysis import Analysis, analyse
 from tmleformula.designs.choice import design_for
 from tmleformula.designs.survival import with_horizons
@@ -158,6 +159,7 @@ def tmle(
         missing=options.choice("missing", missing, ("drop", "raise", "model")),
         extras=options.read_sampling(weights, cluster, strata),
     )
+    asked = with_record(asked, request, learner=learner)
     caller = sys._getframe(1)
 
     analyses: list[Analysis] = []

@@ -30,6 +30,7 @@ class Options:
     propensity_bound: float | None = None
     outcome_bounds: tuple[float, float] | None = None
     times: tuple[float, ...] | None = None
+    call: tuple[tuple[str, str], ...] = ()  # Each option as it was given, for `pool` to compare.
     chosen_by: Weighting | None = None  # That which chose the fluctuation, while it can be reused.
 
     def weighting(self, sample: Sample, fits: Fits) -> Weighting:

@@ -14,6 +14,7 @@ from tmleformula.nuisance.fit import Learning
 from tmleformula.report import notes
 from tmleformula.report.caption import Caption
 from tmleformula.report.layout import Fact
+from tmleformula.report.origin import origin_of
 from tmleformula.report.parts import arms, dose, instrument, survival
 from tmleformula.report.parts.part import Part
 from tmleformula.report.summary import described_test
@@ -66,6 +67,7 @@ def describe(analysis: Analysis, alpha: float) -> Caption:
             *notes.inference_notes(analysis),
         ),
         is_contrast=analysis.options.estimand.is_contrast,
+        origin=origin_of(analysis),
     )
 
 

@@ -20,6 +20,7 @@ from tmleformula.parallel import computing
 from tmleformula.report import frames, plots
 from tmleformula.report.caption import Caption, attributed
 from tmleformula.report.describe import analysis_cov_type, describe
+from tmleformula.report.origin import origin_of
 from tmleformula.report.overlap import overlap_warning
 from tmleformula.report.plots.heterogeneity import plot_heterogeneity
 from tmleformula.results.estimates import Estimates
@@ -54,7 +55,8 @@ class TMLEResult(Estimates):
     @classmethod
     def _of(cls, analysis: Analysis) -> Self:
         outcome, title = analysis.study.sample.labels.outcome, analysis.options.estimand.title
-        caption = Caption(outcome, analysis.units.n_rows, analysis_cov_type(analysis), title)
+        nobs, cov_type = analysis.units.n_rows, analysis_cov_type(analysis)
+        caption = Caption(outcome, nobs, cov_type, title, origin=origin_of(analysis))
         return cls(analysis.inference, caption, analysis)
 
     def _full_caption(self, alpha: float = 0.05) -> Caption:

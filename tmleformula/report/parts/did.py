@@ -13,6 +13,7 @@ from tmleformula.errors import counted, listed, shortened
 from tmleformula.report import describe
 from tmleformula.report.caption import Caption
 from tmleformula.report.layout import Fact
+from tmleformula.report.origin import origin_of_did
 from tmleformula.report.parts.did_notes import all_notes
 
 TITLE = "Difference-in-Differences by TMLE"
@@ -25,7 +26,8 @@ def brief_caption(analysis: DidAnalysis) -> Caption:
     if analysis.panel.grid is not None and not units.is_clustered and units.design.strata is None:
         cov_type = f"cluster {cov_type}"
     nobs = int(np.count_nonzero(analysis.is_used))
-    return Caption(analysis.panel.rows.labels.outcome, nobs, cov_type, "ATT", title=TITLE)
+    outcome, origin = analysis.panel.rows.labels.outcome, origin_of_did(analysis)
+    return Caption(outcome, nobs, cov_type, "ATT", title=TITLE, origin=origin)
 
 
 def full_caption(analysis: DidAnalysis) -> Caption:
@@ -55,6 +57,7 @@ def full_caption(analysis: DidAnalysis) -> Caption:
         ),
         notes=all_notes(analysis),
         title=TITLE,
+        origin=brief.origin,
     )
 
 

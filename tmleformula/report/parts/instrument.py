@@ -58,7 +58,7 @@ def describe(analysis: Analysis, alpha: float) -> Part:
     )
 
 
-def _strengths(inference: Inference) -> Array:
+def strengths(inference: Inference) -> Array:
     """The first stage's F statistic in each subgroup."""
     pair = inference.pair
     assert pair is not None
@@ -69,7 +69,7 @@ def _strengths(inference: Inference) -> Array:
 def _stages(analysis: Analysis) -> Iterator[Fact]:
     pair, groups = analysis.analytic.pair, analysis.study.groups
     assert pair is not None
-    for group, strength in enumerate(_strengths(analysis.analytic)):
+    for group, strength in enumerate(strengths(analysis.analytic)):
         where = "" if groups is None else f", for {groups.described(group)}"
         reduced, first = (
             f"{value:.4g} (std err {error:.3g})"
@@ -81,7 +81,7 @@ def _stages(analysis: Analysis) -> Iterator[Fact]:
 
 def weakness_notes(inference: Inference, alpha: float) -> Iterator[str]:
     (lows, highs), is_bounded = inference.anderson_rubin_set(alpha)
-    for j, strength in enumerate(_strengths(inference)):
+    for j, strength in enumerate(strengths(inference)):
         weak = f"The instrument is weak for {inference.names[j]} (F = {strength:.3g})"
         if not is_bounded[j]:
             rays = f"(-inf, {lows[j]:.4g}] and [{highs[j]:.4g}, inf)"
