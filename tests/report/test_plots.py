@@ -1,5 +1,6 @@
 """The plots draw the result's own numbers, with users' text as text."""
 
+import re
 import sys
 from itertools import pairwise
 
@@ -12,6 +13,7 @@ from pytest import approx
 from tests.data import LALONDE, load, simulated
 from tmleformula import TMLEError, tmle
 from tmleformula.report.plots.names import readable
+from tmleformula.report.plots.shortening import distinct
 
 DATA = simulated(500)
 PLOTS = ["plot_overlap", "plot_balance", "plot_effects", "plot_comparison"]
@@ -154,3 +156,86 @@ def test_x_labels_do_not_touch():
         ax.figure.canvas.draw()
         boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
         assert not any(left.overlaps(right) for left, right in pairwise(boxes))
+
+
+def texts(labels):
+    return [label.get_text() for label in labels]
+
+
+def test_names_that_start_with_an_underscore_are_in_the_legend():
+    data = DATA.assign(_a=DATA.a, _b=DATA.b, _x=DATA.x, t=1 + DATA.age % 9)
+    plots = [
+        (tmle("Surv(t, event) ~ _a", data).plot_curves(), ["_a = 0", "_a = 1"]),
+        (tmle("y ~ x | z", data, by="_b").plot_residuals(), ["_b = 0", "_b = 1"]),
+        (tmle("y ~ _a | x", data, by="b").plot_heterogeneity("x"), ["_a, b = 0", "_a, b = 1"]),
+        (tmle("y ~ a | _x + z", data).sensitivity(["_x", "z"]).plot(), ["_x", "z"]),
+    ]
+    for ax, names in plots:
+        assert texts(ax.get_legend().get_texts())[-2:] == names
+
+
+def test_a_legend_can_be_drawn_again_elsewhere():
+    ax = tmle("y ~ x | z", DATA, by="b").plot_residuals()
+    assert texts(ax.legend(loc="center").get_texts()) == ["b = 0", "b = 1"]
+
+
+INCOME = "household_income_in_the_previous_tax_year_of_{}_in_thousands_of_dollars"
+SCORE = "score_on_the_standardised_depression_inventory_at_follow_up"
+WORDY = DATA.assign(
+    t=1 + DATA.age % 9,
+    arm="Randomised to the enhanced community programme of " + DATA.arm + ", with usual care",
+    g="Metropolitan statistical area of the " + DATA.g + " coast, without the islands",
+    **{INCOME.format("self"): DATA.x, INCOME.format("spouse"): DATA.z, SCORE: DATA.y},
+)
+INCOMES, REGIONS = [INCOME.format("self"), INCOME.format("spouse")], ["east", "north", "south"]
+ARMS = ["drug", "none", "talk"]
+
+
+def wordy(treatment="arm", outcome=SCORE, **options):
+    formula = f"{outcome} ~ {treatment} | {' + '.join(INCOMES)} + g"
+    return tmle(formula, WORDY, learner="glm", **options)
+
+
+@pytest.mark.parametrize(
+    ("draw", "where", "words"),
+    [
+        (lambda: wordy().plot_effects(), "rows", ARMS[1:]),
+        (lambda: wordy("a", by="g").plot_effects(), "rows", REGIONS),
+        (lambda: wordy().plot_comparison(), "rows", ["none.*OLS", "talk.*OLS", "talk.*TMLE"]),
+        (lambda: wordy().plot_balance(), "rows", ["self", "spouse", *REGIONS]),
+        (lambda: wordy().plot_overlap(), "texts", ARMS),
+        (lambda: wordy().plot_heterogeneity("g"), "columns", REGIONS),
+        (lambda: wordy().plot_heterogeneity("g"), "legend", ARMS[1:]),
+        (lambda: wordy("age", by="g").plot_residuals(), "legend", REGIONS),
+        (lambda: wordy(outcome="Surv(t, event)").plot_curves(), "legend", ARMS),
+        (lambda: wordy(outcome="Surv(t, event)").plot_curves(), "texts", ARMS),
+        (lambda: wordy("a").sensitivity(INCOMES).plot(), "legend", ["self", "spouse"]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
+def test_long_labels_keep_what_tells_them_apart_and_stay_in_the_figure(draw, where, words):
+    ax = draw()
+    ax.figure.canvas.draw()
+    legend = ax.get_legend().get_texts() if ax.get_legend() else []
+    places = {"rows": ax.get_yticklabels(), "columns": ax.get_xticklabels(), "texts": ax.texts}
+    labels = (places | {"legend": legend})[where]
+    for word in words:
+        assert sum(bool(re.search(word, text)) for text in texts(labels)) == 1
+    for label in (*labels, *legend, ax.xaxis.label, ax.yaxis.label):
+        corners = label.get_window_extent().corners()
+        assert all(ax.figure.bbox.contains(*corner) for corner in corners), label
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["x" * 200, "x" * 212, "x" * 224],
+        ["ab " * 40, "ab " * 41, "ab " * 40 + "c"],
+        [f"{'word ' * 20}{i} {'word ' * 20}{j} {'word ' * 20}" for i in "ab" for j in "cd"],
+        ["same", "same"],
+    ],
+)
+def test_no_two_labels_read_alike(labels):
+    short = distinct(labels, 25)
+    assert len(set(short)) == len(labels)
+    assert max(map(len, short)) <= 25 + len(" (1)")

@@ -15,6 +15,7 @@ from tmleformula.report.plots.canvas import (
     LEGEND_ABOVE,
     ORANGE,
     axes,
+    label_axes,
     label_rows,
 )
 from tmleformula.report.plots.names import readable
@@ -55,7 +56,8 @@ def plot_balance(analysis: Analysis, ax: Axes | None) -> Axes:
     )
     ax.plot(table["after"], places, "D", color=BLUE, label="After weighting", **style)
     ax.axvline(0.1, color=GREY, linestyle="dashed", linewidth=1, label="0.1")
-    ax.set(xlim=(0, None), xlabel=title, ylabel="Covariate")
+    ax.set_xlim(0, None)
+    label_axes(ax, x=title, y="Covariate")
     ax.legend(ncols=3, **LEGEND_ABOVE)
     return ax
 

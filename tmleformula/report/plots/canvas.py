@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tmleformula.errors import missing_extra, shortened
+from tmleformula.errors import missing_extra
+from tmleformula.report.plots.shortening import distinct
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.ticker import Locator
 
@@ -22,6 +26,7 @@ LEGEND_ABOVE: dict[str, Any] = {
     "borderpad": 0,
 }
 _POINTS_PER_LETTER = 7  # A wide letter's, in type of 10 points.
+_LONG_NAME = re.compile(r"(?=\S{33})(\S{16,31}_|\S{32})")  # What goes on its first line.
 
 
 def axes(ax: Axes | None, height: float) -> Axes:
@@ -39,20 +44,42 @@ def axes(ax: Axes | None, height: float) -> Axes:
 def label_rows(ax: Axes, names: Sequence[str]) -> range:
     """Put the names down the y axis, in type that fits the axes."""
     points_each = 72 * ax.bbox.height / ax.figure.dpi / len(names)
-    ax.set_yticks(range(len(names)), [plain(shortened(name, 45)) for name in names])
+    ax.set_yticks(range(len(names)), [plain(name) for name in distinct(names, 45)])
     ax.tick_params(axis="y", labelsize=min(10, 0.9 * points_each))
     ax.set_ylim(len(names) - 0.4, -0.6)
     return range(len(names))
 
 
 def label_columns(ax: Axes, names: Sequence[str]) -> None:
-    """Put the names along the x axis, upright and in type that fits if they would touch."""
+    """Put the names along the x axis, in up to three lines, or else upright in type that fits."""
     points_each = 72 * ax.bbox.width / ax.figure.dpi / len(names)
-    names = [shortened(name, 25) for name in names]
-    ax.set_xticks(range(len(names)), [plain(name) for name in names])
-    if _POINTS_PER_LETTER * max(map(len, names)) > points_each:
+    width = max(int(points_each / _POINTS_PER_LETTER), 1)
+    lines = [textwrap.wrap(name, width, break_long_words=False) for name in distinct(names, 45)]
+    if all(len(own) <= 3 and all(len(line) <= width for line in own) for own in lines):
+        names = ["\n".join(own) for own in lines]
+    else:
+        names = distinct(names, 25)
         ax.tick_params(axis="x", labelrotation=90, labelsize=min(10, 0.85 * points_each))
+    ax.set_xticks(range(len(names)), [plain(name) for name in names])
     ax.set_xlim(-0.5, len(names) - 0.5)
+
+
+def label_axes(ax: Axes, *, x: str = "", y: str = "", title: str = "") -> None:
+    """Each wraps at the figure's edge. A name that is too long for a line is broken."""
+    for write, text in ((ax.set_xlabel, x), (ax.set_ylabel, y), (ax.set_title, title)):
+        if text:
+            write(plain(_LONG_NAME.sub(r"\1\n", distinct([text], 200)[0])), wrap=True)
+
+
+def add_legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], **options: Any) -> None:
+    """For users' names. Those that start with "_" matplotlib would leave out, so it sees none."""
+    names = distinct(names, 50)
+    if _POINTS_PER_LETTER * 2 * max(map(len, names)) > 72 * ax.bbox.width / ax.figure.dpi:
+        options["ncols"] = 1
+    legend = ax.legend(handles, [""] * len(names), **options)
+    for handle, text, name in zip(handles, legend.get_texts(), names, strict=True):
+        handle.set_label(plain(name))  # For a user who draws the legend again.
+        text.set_text(plain(name))
 
 
 def plain(text: str) -> str:

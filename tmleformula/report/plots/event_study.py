@@ -9,7 +9,7 @@ import numpy as np
 from tmleformula.arrays import Array
 from tmleformula.inference.intervals import Inference, check_alpha
 from tmleformula.inference.simultaneous import simultaneous
-from tmleformula.report.plots.canvas import BLUE, GREY, ORANGE, axes, plain
+from tmleformula.report.plots.canvas import BLUE, GREY, ORANGE, axes, label_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,7 +44,6 @@ def plot_event_study(
     ax.set_ylim(shown.min() - margin, shown.max() + margin)
     ax.set_xlim(min(times.min(), base) - 0.7, max(times.max(), base) + 0.7)
     ax.xaxis.set_major_locator(MaxNLocator(16, integer=True, steps=[1, 2, 5, 10]))
-    ax.set_xlabel("Periods since the treatment began")
-    ax.set_ylabel(plain(f"Effect on {outcome}"))
+    label_axes(ax, x="Periods since the treatment began", y=f"Effect on {outcome}")
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize=9)
     return ax

@@ -16,9 +16,9 @@ from tmleformula.report.plots.canvas import (
     BLUE,
     GREY,
     axes,
+    label_axes,
     label_log_axis,
     label_rows,
-    plain,
 )
 from tmleformula.report.plots.names import estimate_labels, readable
 
@@ -83,8 +83,7 @@ def _forest(
     outcome, level = readable(caption.outcome), f"{100 * (1 - alpha):g}%"
     title = caption.estimand if caption.outcomes else f"{caption.estimand}, {outcome}"
     if isinstance(inference, Simultaneous):
-        ax.set_xlabel(plain(f"{title}\n({level} simultaneous intervals)"))
+        label_axes(ax, x=f"{title}\n({level} simultaneous intervals)", y=ylabel)
     else:
-        ax.set_xlabel(plain(f"{title} ({level} confidence interval)"))
-    ax.set_ylabel(ylabel)
+        label_axes(ax, x=f"{title} ({level} confidence interval)", y=ylabel)
     return ax

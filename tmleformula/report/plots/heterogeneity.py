@@ -16,9 +16,10 @@ from tmleformula.report.plots.canvas import (
     LEGEND_ABOVE,
     LINES,
     STYLES,
+    add_legend,
     axes,
+    label_axes,
     label_columns,
-    plain,
 )
 from tmleformula.report.plots.names import readable
 
@@ -68,8 +69,8 @@ def plot_heterogeneity(
     if is_contrast:
         ax.axhline(0, color=GREY, linestyle="dashed", linewidth=1)
     if len(names) > 1:
-        ax.legend(lines, [plain(readable(name)) for name in names], ncols=2, **LEGEND_ABOVE)
+        add_legend(ax, lines, [readable(name) for name in names], ncols=2, **LEGEND_ABOVE)
     what = f"Effect of {readable(labels.treatment.name)} on" if is_contrast else "Mean of"
     band = f"{100 * (1 - alpha):g}% simultaneous {'band' if is_smooth else 'intervals'}"
-    ax.set(xlabel=plain(covariate), ylabel=plain(f"{what} {readable(labels.outcome)}\n({band})"))
+    label_axes(ax, x=covariate, y=f"{what} {readable(labels.outcome)}\n({band})")
     return ax

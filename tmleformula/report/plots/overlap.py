@@ -15,10 +15,12 @@ from tmleformula.report.plots.canvas import (
     LEGEND_ABOVE,
     ORANGE,
     axes,
+    label_axes,
     plain,
     round_steps,
 )
 from tmleformula.report.plots.names import readable
+from tmleformula.report.plots.shortening import distinct
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,14 +57,15 @@ def plot_overlap(analysis: Analysis, ax: Axes | None) -> Axes:
     steps = round_steps(4 if len(shown) == 1 else 2).tick_values(0, reach)
     ticks: dict[float, str] = {}
     shows_floor = False
+    arm_names = distinct([readable(labels.arm(arm)) for arm in range(sample.n_arms)], 70)
     for place, (arm, pair) in enumerate(zip(shown, pairs, strict=True)):
         base = -2.4 * reach * place
-        names = [labels.arm(arm), labels.arm(0) if sample.n_arms == 2 else "other arms"]
+        names = [arm_names[arm], arm_names[0] if sample.n_arms == 2 else "other arms"]
         for sign, heights, colour, name in zip((1, -1), pair, (BLUE, ORANGE), names, strict=True):
             ax.stairs(base + sign * heights, edges, baseline=base, fill=True, color=colour)
             style: dict[str, Any] = {"ha": "center", "va": "center", "size": 9}
             height = base + sign * 0.9 * reach
-            ax.text(0.5, height, plain(readable(name)), transform=ax.get_yaxis_transform(), **style)
+            ax.text(0.5, height, plain(name), transform=ax.get_yaxis_transform(), **style)
             ticks |= {base + sign * step: f"{step:g}" for step in steps if step < 0.9 * reach}
         ax.axhline(base, color="black", linewidth=0.6)
         marks = [floors[arm]]
@@ -74,14 +77,14 @@ def plot_overlap(analysis: Analysis, ax: Axes | None) -> Axes:
     if shows_floor:
         ax.legend([lines], ["Floor"], **LEGEND_ABOVE)
     ax.set_yticks(list(ticks), list(ticks.values()))
-    of = labels.arm(1) if sample.n_arms == 2 else "the arm above the line"
+    of = arm_names[1] if sample.n_arms == 2 else "the arm above the line"
     ax.set_xlim((edges[0], edges[-1]) if is_crowded else (-0.01, 1.01))
     ax.set(ylim=(base - reach, reach), ylabel="Percent of the arm's rows")
     scale = ""
     if is_crowded:
         is_cut = propensity[shown].min() < edges[0] or propensity[shown].max() > edges[-1]
         scale = "\n(logit scale; the end bins hold all beyond)" if is_cut else " (logit scale)"
-    ax.set_xlabel(plain(f"Estimated probability of {readable(of)}{scale}"))
+    label_axes(ax, x=f"Estimated probability of {of}{scale}")
     return ax
 
 

@@ -12,8 +12,9 @@ from tmleformula.designs.dose import residuals
 from tmleformula.errors import TMLEError
 from tmleformula.report.plots.canvas import (
     STYLES,
+    add_legend,
     axes,
-    plain,
+    label_axes,
 )
 from tmleformula.report.plots.names import readable
 
@@ -31,6 +32,7 @@ def plot_residuals(analysis: Analysis, ax: Axes | None) -> Axes:
             "See plot_overlap() and plot_balance()."
         )
     ax, groups = axes(ax, 3.8), analysis.study.groups
+    points, names = [], []
     for group, run in enumerate(analysis.runs):
         dose, outcome = residuals(run.sample, run.nuisances.averaged())
         weights, n_bins = run.sample.weights, min(_RESIDUAL_BINS, max(len(dose) // 10, 2))
@@ -40,11 +42,23 @@ def plot_residuals(analysis: Analysis, ax: Axes | None) -> Axes:
         sums = sum_by(np.array([dose, outcome, np.ones(len(dose))]) * weights, bins)
         x, y = sums[:2] / sums[2]
         colour, marker = STYLES[group % len(STYLES)]
-        name = "Mean of a bin" if groups is None else plain(groups.described(group))
-        ax.plot(x, y, marker, color=colour, markersize=5, label=name)
+        names.append("Mean of a bin" if groups is None else groups.described(group))
+        points += ax.plot(x, y, marker, color=colour, markersize=5)
         slope = (weights * dose) @ outcome / (weights @ dose**2)
         ax.plot(x[[0, -1]], slope * x[[0, -1]], color=colour, linewidth=1)
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderpad=0)
-    ax.set_xlabel(plain(f"{readable(labels.exposure.name)}, less what the covariates predict"))
-    ax.set_ylabel(plain(f"{readable(labels.outcome)}, less what they predict"))
+    add_legend(
+        ax,
+        points,
+        names,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=2,
+        frameon=False,
+        borderpad=0,
+    )
+    label_axes(
+        ax,
+        x=f"{readable(labels.exposure.name)}, less what the covariates predict",
+        y=f"{readable(labels.outcome)}, less what they predict",
+    )
     return ax

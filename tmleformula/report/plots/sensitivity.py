@@ -7,9 +7,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tmleformula.designs.sensitivity import Confounding, equal_shares, strength
-from tmleformula.errors import shortened
-from tmleformula.report.plots.canvas import BLUE, GREY, ORANGE, axes, plain, round_steps
+from tmleformula.report.plots.canvas import (
+    BLUE,
+    GREY,
+    ORANGE,
+    add_legend,
+    axes,
+    label_axes,
+    round_steps,
+)
 from tmleformula.report.plots.names import readable
+from tmleformula.report.plots.shortening import distinct
 from tmleformula.report.sensitivity import Findings
 
 if TYPE_CHECKING:
@@ -39,6 +47,7 @@ def plot_sensitivity(
     contours = ax.contour(x, y, bounds, levels, colors=GREY, linewidths=0.7, linestyles="solid")
     ax.clabel(contours, fmt="%g", fontsize=8)
     handles, labels = [], []
+    short = dict(zip(benchmarks.index, distinct(list(map(str, benchmarks.index)), 25), strict=True))
     zeros = (
         ("Bound at 0", BLUE, "solid"),
         (f"{100 * (1 - own.alpha):g}% limit at 0", ORANGE, "dashed"),
@@ -51,14 +60,17 @@ def plot_sensitivity(
     for place, (name, point) in enumerate(marks.iterrows()):
         marker = _MARKERS[place % len(_MARKERS)]
         handles += ax.plot(*np.minimum(point, ends), marker, color="black", clip_on=False)
-        labels.append(plain(shortened(str(name), 25)))
+        labels.append(short[name])
     for name in benchmarks.index[~has_bound]:
         handles += ax.plot([], [], linestyle="")
-        labels.append(plain(f"{shortened(str(name), 25)}: no bound"))
-    ax.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        labels.append(f"{short[name]}: no bound")
+    add_legend(ax, handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     ax.set(xlim=(0, ends[0]), ylim=(0, ends[1]))
     ax.xaxis.set_major_locator(round_steps(5))
-    ax.set_title(plain(f"{('Lower', 'Upper')[side]} bound on the effect of {readable(term)}"))
-    ax.set_xlabel(plain(f"Share of the {readable(findings.treatment_variance)}"))
-    ax.set_ylabel(plain(f"Share of the residual variance of {readable(findings.labels.outcome)}"))
+    label_axes(
+        ax,
+        x=f"Share of the {readable(findings.treatment_variance)}",
+        y=f"Share of the residual variance of {readable(findings.labels.outcome)}",
+        title=f"{('Lower', 'Upper')[side]} bound on the effect of {readable(term)}",
+    )
     return ax
