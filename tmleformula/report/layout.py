@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, TypeAlias
 
+from tmleformula.keywords import checking_methods
+
 Fact: TypeAlias = tuple[str, str]
 
 WIDTH = 78
@@ -27,6 +29,7 @@ _LATEX = {
 }
 
 
+@checking_methods
 @dataclass(frozen=True, repr=False)
 class Summary:
     """A result's summary. It prints as text, and a notebook shows its HTML."""

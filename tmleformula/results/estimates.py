@@ -16,6 +16,7 @@ from tmleformula.formula.restrictions import read_restrictions
 from tmleformula.inference.intervals import Inference, check_alpha
 from tmleformula.inference.joint import JointTest, joint_test, separate_tests
 from tmleformula.inference.simultaneous import simultaneous
+from tmleformula.keywords import checking_methods
 from tmleformula.parallel import computing
 from tmleformula.report import frames, plots
 from tmleformula.report.caption import Caption
@@ -35,6 +36,7 @@ class ModelNames:
     exog_names: list[str]
 
 
+@checking_methods
 @dataclass(frozen=True, repr=False, eq=False)
 class Estimates:
     """Named estimates with their joint uncertainty. It is immutable, and follows statsmodels.
@@ -49,6 +51,9 @@ class Estimates:
 
     _inference: Inference
     _caption: Caption
+
+    def __init_subclass__(cls) -> None:
+        checking_methods(cls)
 
     def _full_caption(self, alpha: float = 0.05) -> Caption:
         """A subclass works out here, and only when asked, the facts and notes that cost time."""

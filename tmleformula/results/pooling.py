@@ -11,6 +11,7 @@ from tmleformula.errors import TMLEError, shortened
 from tmleformula.inference.estimate import Rule
 from tmleformula.inference.simultaneous import Simultaneous, simultaneous
 from tmleformula.inference.sources import from_imputations
+from tmleformula.keywords import checking_keywords
 from tmleformula.parallel import computing
 from tmleformula.report.caption import Caption
 from tmleformula.report.parts.instrument import strengths, weakness_notes
@@ -19,6 +20,7 @@ from tmleformula.results.estimates import Estimates
 _IMPUTATIONS_PER_SHARE = 100  # One for each percent (after White, Royston and Wood 2011).
 
 
+@checking_keywords
 def pool(results: Iterable[Estimates]) -> Estimates:
     """Combine the results of one analysis on multiply imputed tables, by Rubin's rules.
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tmleformula.keywords import checking_keywords
 from tmleformula.report import baseline
 from tmleformula.results.tmle import TMLEResult
 
 
+@checking_keywords
 def table_stats(results: Iterable[object]) -> dict[str, list[str]]:
     """The reference arm's observed mean, and each arm's events, for each column of a table.
 
