@@ -3,9 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from tmleformula.keywords import checking_keywords
+
 __all__ = ["exercise_depression"]
 
 
+@checking_keywords
 def exercise_depression(n: int = 1000, seed: int = 0) -> pd.DataFrame:
     """Simulate a study of exercise and depression, with a true ATE of -3.375.
 

@@ -15,6 +15,7 @@ from tmleformula import options
 from tmleformula.api.record import with_record
 from tmleformula.designs.did.analysis import analyse_panel
 from tmleformula.errors import FormulaError, OverlapWarning, TMLEError
+from tmleformula.keywords import check_keywords
 from tmleformula.parallel import computing
 from tmleformula.report.parts.did import brief_caption
 from tmleformula.report.parts.did_notes import overlap_warning
@@ -59,6 +60,7 @@ def _explaining_options_of_tmle(
             value = kwargs.pop(option, None)
             if value is not None and not (isinstance(value, str) and value.lower() == implied):
                 raise TMLEError(f"{option}= cannot apply to tmle_did: {reason}. Leave it out.")
+        check_keywords(function, kwargs)
         return function(*args, **kwargs)
 
     return checked

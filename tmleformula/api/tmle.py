@@ -13,6 +13,7 @@ from tmleformula.designs.analysis import Analysis, analyse
 from tmleformula.designs.choice import design_for
 from tmleformula.designs.survival import with_horizons
 from tmleformula.errors import naming
+from tmleformula.keywords import checking_keywords
 from tmleformula.parallel import computing
 from tmleformula.results.outcomes import several_outcomes
 from tmleformula.results.survival import SurvivalResult
@@ -22,6 +23,7 @@ from tmleformula.sample.settle import Request, settle
 from tmleformula.sample.survival.reading import check_survival_call
 
 
+@checking_keywords
 def tmle(
     formula: str,
     data: Any,
@@ -160,7 +162,7 @@ def tmle(
         extras=options.read_sampling(weights, cluster, strata),
     )
     asked = with_record(asked, request, learner=learner)
-    caller = sys._getframe(1)
+    caller = sys._getframe(2)  # Past the check of keywords.
 
     analyses: list[Analysis] = []
     with computing():

@@ -16,6 +16,7 @@ from tmleformula.designs.analysis import Analysis, retargeted
 from tmleformula.designs.estimands import ESTIMANDS
 from tmleformula.errors import EstimationError, FormulaError, TMLEError, listed
 from tmleformula.inference.intervals import check_alpha
+from tmleformula.keywords import checking_methods
 from tmleformula.parallel import computing
 from tmleformula.report import sensitivity as report
 from tmleformula.report.plots.sensitivity import plot_sensitivity
@@ -28,6 +29,7 @@ _STRENGTH_COLUMNS = ["outcome_r2", "treatment_r2", "rho", "change"]
 _BOUND_COLUMNS = ["lower", "upper", "conf_low", "conf_high"]
 
 
+@checking_methods
 @dataclass(frozen=True, repr=False, eq=False)
 class Sensitivity:
     """What `TMLEResult.sensitivity` returns. It prints as a short report.

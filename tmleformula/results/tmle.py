@@ -35,7 +35,7 @@ def warn_of_poor_overlap(*analyses: Analysis) -> None:
     """Warn the caller of the public function that calls this."""
     found = {a.study.sample.labels.outcome: overlap_warning(a) for a in analyses}
     for message in attributed({name: [text] if text else [] for name, text in found.items()}):
-        warnings.warn(message, OverlapWarning, stacklevel=3)
+        warnings.warn(message, OverlapWarning, stacklevel=4)  # Past the check of keywords.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -178,7 +178,7 @@ class TMLEResult(Estimates):
         >>> list(res.heterogeneity("antidepressant + C(sex)").params.index)
         ['exercise', 'exercise:antidepressant', 'exercise:C(sex)[T.1]']
         """
-        caller = sys._getframe(1)
+        caller = sys._getframe(2)  # Past the check of keywords.
         with computing():
             names = ChainMap(dict(caller.f_locals), caller.f_globals)
             return heterogeneity(self._analysis, terms, names)
