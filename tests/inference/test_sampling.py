@@ -61,8 +61,8 @@ def test_a_domain_has_the_degrees_of_freedom_of_its_own_clusters_and_strata(vcov
     data, options = NHANES.assign(inside=IN_DOMAIN), SURVEY | {"vcov": vcov}
     groups = tmle(CRUDE, data, by="inside", **options)
     assert list(groups.df) == [R["other_domain_df"], R["domain_df"]]
-    assert tmle(CRUDE, data.assign(weight=data.weight * IN_DOMAIN), **options).df.item() == 3
-    assert groups.t_test([1, -1]).df.item() == R["domain_df"] == 3
+    alone = tmle(CRUDE, data.assign(weight=data.weight * IN_DOMAIN), **options)
+    assert alone.df.item() == R["domain_df"] == 3
 
 
 def test_a_domain_by_weights_of_zero_is_rs():

@@ -145,6 +145,7 @@ def test_imputed_values_may_choose_the_rows(options):
     assert f"{sizes[0]} to {sizes[-1]} in each table" in str(pooled)
 
 
+@pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 def test_imputed_values_may_change_what_is_fitted():
     curved = DATA.assign(y=DATA.y + 3 * DATA.x**2, a=1 * (DATA.x**2 + 2 * DATA.z > 1))
     with_constant = DATA.assign(b=1)
