@@ -12,8 +12,10 @@ from typing import Any, ParamSpec
 import pandas as pd
 
 from tmleformula import options
+from tmleformula.api.record import with_record
 from tmleformula.designs.did.analysis import analyse_panel
 from tmleformula.errors import FormulaError, OverlapWarning, TMLEError
+from tmleformula.keywords import check_keywords
 from tmleformula.parallel import computing
 from tmleformula.report.parts.did import brief_caption
 from tmleformula.report.parts.did_notes import overlap_warning
@@ -58,6 +60,7 @@ def _explaining_options_of_tmle(
             value = kwargs.pop(option, None)
             if value is not None and not (isinstance(value, str) and value.lower() == implied):
                 raise TMLEError(f"{option}= cannot apply to tmle_did: {reason}. Leave it out.")
+        check_keywords(function, kwargs)
         return function(*args, **kwargs)
 
     return checked
@@ -161,6 +164,7 @@ def tmle_did(
         extras={"time": time, "unit": unit, **options.read_sampling(weights, cluster, strata)},
         allows_gaps=("treatment",),
     )
+    asked = with_record(asked, request, learner=learner, control=control, anticipation=anticipation)
     caller = sys._getframe(2)  # Past the decorator.
     with computing():
         names = ChainMap(dict(caller.f_locals), caller.f_globals)

@@ -8,10 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tmleformula import options
+from tmleformula.api.record import with_record
 from tmleformula.designs.analysis import Analysis, analyse
 from tmleformula.designs.choice import design_for
 from tmleformula.designs.survival import with_horizons
 from tmleformula.errors import naming
+from tmleformula.keywords import checking_keywords
 from tmleformula.parallel import computing
 from tmleformula.results.outcomes import several_outcomes
 from tmleformula.results.survival import SurvivalResult
@@ -21,6 +23,7 @@ from tmleformula.sample.settle import Request, settle
 from tmleformula.sample.survival.reading import check_survival_call
 
 
+@checking_keywords
 def tmle(
     formula: str,
     data: Any,
@@ -160,7 +163,8 @@ def tmle(
         missing=options.choice("missing", missing, ("drop", "raise", "model")),
         extras=options.read_sampling(weights, cluster, strata),
     )
-    caller = sys._getframe(1)
+    asked = with_record(asked, request, learner=learner)
+    caller = sys._getframe(2)  # Past the check of keywords.
 
     analyses: list[Analysis] = []
     with computing():

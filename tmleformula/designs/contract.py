@@ -32,6 +32,7 @@ class Options:
     outcome_bounds: tuple[float, float] | None = None
     times: tuple[float, ...] | None = None
     extrapolation: Extrapolation | None = None  # Where a run has found that overlap fails.
+    call: tuple[tuple[str, str], ...] = ()  # Each option as it was given, for `pool` to compare.
     chosen_by: Weighting | None = None  # That which chose the fluctuation, while it can be reused.
 
     def weighting(self, sample: Sample, fits: Fits) -> Weighting:

@@ -190,7 +190,7 @@ def from_imputations(members: Sequence[Inference]) -> FromImputations:
             np.mean(np.array([own.covariance for own in pairs]) + gaps.prod(axis=1), axis=0),
             pairs[0].sizes,
         )
-    share = np.diag(between) / np.diag(total)
+    share = np.diag(between) / np.where(np.diag(total) > 0, np.diag(total), 1)
     complete = np.mean([member.df for member in members], axis=0)
     with np.errstate(divide="ignore"):
         observed = (1 - 2 / (complete + 3)) * complete * (1 - share)

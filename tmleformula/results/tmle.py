@@ -20,6 +20,7 @@ from tmleformula.parallel import computing
 from tmleformula.report import added, frames, plots
 from tmleformula.report.caption import Caption, attributed
 from tmleformula.report.describe import analysis_cov_type, describe
+from tmleformula.report.origin import origin_of
 from tmleformula.report.overlap import overlap_warning
 from tmleformula.report.plots.heterogeneity import plot_heterogeneity
 from tmleformula.results.estimates import Estimates
@@ -34,7 +35,7 @@ def warn_of_poor_overlap(*analyses: Analysis) -> None:
     """Warn the caller of the public function that calls this."""
     found = {a.study.sample.labels.outcome: overlap_warning(a) for a in analyses}
     for message in attributed({name: [text] if text else [] for name, text in found.items()}):
-        warnings.warn(message, OverlapWarning, stacklevel=3)
+        warnings.warn(message, OverlapWarning, stacklevel=4)  # Past the check of keywords.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,7 +55,8 @@ class TMLEResult(Estimates):
     @classmethod
     def _of(cls, analysis: Analysis) -> Self:
         outcome, title = analysis.study.sample.labels.outcome, analysis.options.estimand.title
-        caption = Caption(outcome, analysis.units.n_rows, analysis_cov_type(analysis), title)
+        nobs, cov_type = analysis.units.n_rows, analysis_cov_type(analysis)
+        caption = Caption(outcome, nobs, cov_type, title, origin=origin_of(analysis))
         return cls(analysis.inference, caption, analysis)
 
     def _full_caption(self, alpha: float = 0.05) -> Caption:
@@ -181,7 +183,7 @@ class TMLEResult(Estimates):
         >>> list(res.heterogeneity("antidepressant + C(sex)").params.index)
         ['exercise', 'exercise:antidepressant', 'exercise:C(sex)[T.1]']
         """
-        caller = sys._getframe(1)
+        caller = sys._getframe(2)  # Past the check of keywords.
         with computing():
             names = ChainMap(dict(caller.f_locals), caller.f_globals)
             return heterogeneity(self._analysis, terms, names)

@@ -9,7 +9,7 @@ import numpy as np
 from tmleformula.arrays import Array
 from tmleformula.inference.intervals import Inference, check_alpha
 from tmleformula.inference.simultaneous import simultaneous
-from tmleformula.report.plots.canvas import BLUE, GREY, ORANGE, axes, plain
+from tmleformula.report.plots.canvas import BLUE, GREY, ORANGE, axes, label_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +25,7 @@ def plot_event_study(
     ax = axes(ax, 4.0)
     from matplotlib.ticker import MaxNLocator
 
-    pointwise, band = inference.limits(alpha), _band(inference, alpha)
+    pointwise, band = inference.limits(alpha), simultaneous(inference).limits(alpha)
     level = f"{100 * (1 - alpha):g}%"
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.axvline(-0.5, color=GREY, linewidth=0.8, linestyle=":")
@@ -44,16 +44,6 @@ def plot_event_study(
     ax.set_ylim(shown.min() - margin, shown.max() + margin)
     ax.set_xlim(min(times.min(), base) - 0.7, max(times.max(), base) + 0.7)
     ax.xaxis.set_major_locator(MaxNLocator(16, integer=True, steps=[1, 2, 5, 10]))
-    ax.set_xlabel("Periods since the treatment began")
-    ax.set_ylabel(plain(f"Effect on {outcome}"))
+    label_axes(ax, x="Periods since the treatment began", y=f"Effect on {outcome}")
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize=9)
     return ax
-
-
-def _band(inference: Inference, alpha: float) -> Array:
-    """Simultaneous limits. A row with no variance needs none, and has no correlation."""
-    band, varies = np.tile(inference.estimate, (2, 1)), inference.std_error > 0
-    if varies.any():
-        own = inference.combined(np.eye(len(varies))[varies], [""] * varies.sum())
-        band[:, varies] = simultaneous(own).limits(alpha)
-    return band
