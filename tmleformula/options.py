@@ -128,7 +128,7 @@ def read_by(by: object) -> tuple[str, ...]:
     return names
 
 
-def read_sampling(weights: Any, cluster: Any, strata: Any) -> dict[str, Any]:
+def read_sampling(weights: Any, counts: Any, cluster: Any, strata: Any) -> dict[str, Any]:
     """Each option's column name or array. A short list of names is two-way clustering."""
     ways = [cluster]
     if isinstance(cluster, list | tuple) and len(cluster) < _FEWEST_ROWS:
@@ -145,7 +145,8 @@ def read_sampling(weights: Any, cluster: Any, strata: Any) -> dict[str, Any]:
             "strata= cannot be combined with two-way clusters: clusters are nested in strata, and "
             "two ways that cross cannot both be. Pass the survey's primary sampling unit."
         )
-    return {"weights": weights, **dict(zip(CLUSTER_OPTIONS, ways, strict=False)), "strata": strata}
+    clusters = dict(zip(CLUSTER_OPTIONS, ways, strict=False))
+    return {"weights": weights, "counts": counts, **clusters, "strata": strata}
 
 
 def check_models_missingness(missing: str, missing_model: object, learner: object) -> None:

@@ -112,7 +112,7 @@ def test_what_a_joint_result_passes_on():
 def test_a_warning_for_one_outcome_names_it():
     data = DATA.assign(central=DATA.y.where(DATA.x.abs() < 0.3))
     with pytest.warns(OverlapWarning) as caught:
-        tmle("central + y ~ a | x", data, propensity_bound=0.25).with_estimand("means")
+        tmle("central + y ~ a | x", data, propensity_bound=0.35).with_estimand("means")
     assert [str(w.message)[:19] for w in caught] == ["For y: Poor overlap"] * 2
     assert {w.filename for w in caught} == {__file__}
 

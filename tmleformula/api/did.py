@@ -81,6 +81,7 @@ def tmle_did(
     folds: int | None = None,
     repeats: int = 1,
     weights: Any = None,
+    counts: Any = None,
     cluster: Any = None,
     strata: Any = None,
     vcov: str = "hc3",
@@ -114,7 +115,7 @@ def tmle_did(
         In a panel, covariates are those of the earlier of a cell's two periods.
     learner, folds, repeats, seed
         As in `tmle`, for each cell.
-    weights, cluster, strata : str or array, optional
+    weights, counts, cluster, strata : str or array, optional
         As in `tmle`. The clusters are the units by default.
     vcov : {"hc3", "hc0", "eif"}
         The leave-one-unit-out jackknife, the analytic standard error of other packages, or the
@@ -161,7 +162,8 @@ def tmle_did(
         outcome_model=outcome_model,
         treatment_model=treatment_model,
         missing="model",  # Which keeps a row that lacks only its outcome, for the panel to read.
-        extras={"time": time, "unit": unit, **options.read_sampling(weights, cluster, strata)},
+        extras={"time": time, "unit": unit}
+        | options.read_sampling(weights, counts, cluster, strata),
         allows_gaps=("treatment",),
     )
     asked = with_record(asked, request, learner=learner, control=control, anticipation=anticipation)

@@ -41,6 +41,7 @@ def tmle(
     folds: int | None = None,
     repeats: int = 1,
     weights: Any = None,
+    counts: Any = None,
     cluster: Any = None,
     strata: Any = None,
     missing: str = "drop",
@@ -95,6 +96,8 @@ def tmle(
     weights, cluster, strata : str or array, optional
         Sampling weights, cluster labels, and the strata in which clusters are nested.
         A Series aligns on the index. `cluster` may be a list of two names.
+    counts : str or array, optional
+        Whole numbers: each row stands for that many, as in a table of frequencies.
     missing : {"drop", "raise", "model"}
         "model" keeps the rows whose outcome alone is missing.
     vcov : {"hc3", "hc0", "eif"}
@@ -161,7 +164,7 @@ def tmle(
         reference=reference,
         by=options.read_by(by),
         missing=options.choice("missing", missing, ("drop", "raise", "model")),
-        extras=options.read_sampling(weights, cluster, strata),
+        extras=options.read_sampling(weights, counts, cluster, strata),
     )
     asked = with_record(asked, request, learner=learner)
     caller = sys._getframe(2)  # Past the check of keywords.

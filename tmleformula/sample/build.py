@@ -18,6 +18,7 @@ from tmleformula.formula.table import Table
 from tmleformula.formula.terms import Term, label
 from tmleformula.formula.writing import is_level, operand, written_terms
 from tmleformula.sample import variables
+from tmleformula.sample.counts import notes_on_weights
 from tmleformula.sample.covariates import Covariates
 from tmleformula.sample.doses import dose_terms, read_dose
 from tmleformula.sample.record import Labels, Sample, Wording
@@ -96,6 +97,9 @@ def build_study(request: Request, settled: Settled, *, for_glm: bool, as_dose: b
     n_incomplete = len(settled.index) - sample.n_rows
     if "weights" in settled.extras:
         weights = settled.extras["weights"].whole
+        if not sample.units.is_clustered and sample.units.design.strata is None:
+            own = settled.extras["weights"]
+            notes = (*notes, *notes_on_weights(own.name, own.values, settled.table.columns))
         is_known = True if weights.missing is None else ~weights.missing
         n_incomplete -= int(np.count_nonzero((weights.values == 0) & is_known))
     return Study(sample, groups, settled.index, notes, n_incomplete, settled.covariates)

@@ -17,6 +17,7 @@ from tmleformula.formula.table import Table, Values
 from tmleformula.formula.terms import columns_of
 from tmleformula.sample import checks, source
 from tmleformula.sample.columns import Read, gappy_integers, read_column
+from tmleformula.sample.counts import rows_of_counts
 from tmleformula.sample.covariates import Covariates, snapshot
 from tmleformula.sample.interaction import check_not_a_product
 from tmleformula.sample.rows import check_finite, choose_rows, find_gaps
@@ -113,6 +114,9 @@ def settle(request: Request, data: Any, caller: Mapping[str, Any]) -> list[Settl
         if not isinstance(value, str | None):
             extras[option] = f"{option}=" if option in series else option
             series[extras[option]] = source.aligned(value, option, data, index)
+    if (name := extras.pop("counts", None)) is not None:
+        rows = rows_of_counts(series[name], name)
+        series, index = {key: own.iloc[rows] for key, own in series.items()}, index[rows]
     kept_columns = snapshot({name: series[name] for name in in_covariates})
     covariates = Covariates(kept_columns, len(index), tuple(names), by_outcome[0].term_columns())
 
