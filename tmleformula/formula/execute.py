@@ -14,7 +14,8 @@ import pandas as pd
 
 from tmleformula.design_matrix import MAX_COLUMNS
 from tmleformula.errors import FormulaError, listed
-from tmleformula.formula.expression import FUNCTIONS, called, column_of
+from tmleformula.formula.decimals import as_stored
+from tmleformula.formula.expression import FUNCTIONS, called, column_of, columns_in
 from tmleformula.formula.factors import as_numbers, categories
 from tmleformula.formula.integers import cross_checked, exactly, is_integer, widened
 from tmleformula.formula.table import Table, Values
@@ -35,7 +36,7 @@ _BASES = ("bs", "cc", "cr", "cs", "poly", "hashed")
 
 def execute(tree: ast.expr, table: Table, states: States) -> Any:
     """The value of an expression's tree, which is used up, with the rows in the table's order."""
-    binder = _Binder(table, states)
+    binder = _Binder(table, states, columns_in(tree))
     bound = ast.fix_missing_locations(ast.Expression(binder.visit(tree)))
     value = eval(compile(bound, "<formula>", "eval"), binder.names)
     if isinstance(value, pd.Series | pd.DataFrame) and len(value) == table.n_rows:
@@ -66,8 +67,9 @@ def _as_truth(values: Any) -> Any:
 class _Binder(ast.NodeTransformer):
     """Binds each name to its value, and makes operators act on numbers as on paper."""
 
-    def __init__(self, table: Table, states: States) -> None:
+    def __init__(self, table: Table, states: States, columns: tuple[str, ...]) -> None:
         self.table = table
+        self.floats = [np.asarray(v) for v in map(table.columns.get, columns) if _kind(v) == "f"]
         self.states = states
         self.names: dict[str, Any] = {"__builtins__": builtins}
 
@@ -92,8 +94,11 @@ class _Binder(ast.NodeTransformer):
                 f"{node.id} has a value for each row, but is not a column, so its rows cannot be "
                 f"matched with the table's. Use columns alone: {listed(scope.columns)}."
             )
-        self.names[node.id] = value
+        self.names[node.id] = as_stored(value, self.floats)
         return node
+
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        return ast.Constant(as_stored(node.value, self.floats))
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         convert = _as_summand if isinstance(node.op, ast.Add | ast.Sub) else _as_operand

@@ -39,8 +39,6 @@ def check_labels(
     for option, (name, values) in extras.items():
         if option != "weights":  # Which can be no text at all.
             text.check_no_missing_text(values, name, f"{option.split()[0]}=")
-        if option not in ("weights", "time"):  # The others are ids.
-            _check_not_rounded(values, name)
 
 
 def check_measurements(
@@ -69,11 +67,13 @@ def covariate_notes(table: Table, factors: Sequence[Expression]) -> Iterator[str
     yield from text.missing_text_notes(table, factors)
 
 
-def _check_not_rounded(ids: Values, name: str) -> None:
+def check_not_rounded(ids: Values, name: str, *, was_single: bool) -> None:
     """Refuse floats so large that not every whole number has one."""
     if not isinstance(ids, np.ndarray) or ids.dtype.kind != "f":
         return
-    if float(np.abs(ids).max()) > 2 ** (np.finfo(ids.dtype).nmant + 1):
+    if float(np.abs(ids).max()) > 2 ** (
+        np.finfo(np.float32 if was_single else ids.dtype).nmant + 1
+    ):
         raise DataError(
             f"The ids in {name!r} are too long for floats, which round them, so different ones "
             "may have merged. Read the column again as text, as with "

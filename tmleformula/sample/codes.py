@@ -108,10 +108,13 @@ def _refuse(suspect: Suspect, values: Array, name: str) -> NoReturn:
     count = int(np.isin(values, suspect.values).sum())
     cause = "a code for a missing value" if suspect.is_code else "a slip, or a missing-value code"
     column = f"data[{name!r}]"
+    is_suspect = f"{column}.isin([{', '.join(shown)}])"
+    if not all(value.is_integer() for value in suspect.values):  # It may be stored as a float32.
+        is_suspect = " | ".join(f'{column}.astype("float32").eq({value})' for value in shown)
     raise DataError(
         f"The column {name!r} holds {' and '.join(shown)} in {counted(count, 'row')}, while its "
         f"other values lie between {suspect.low:.6g} and {suspect.high:.6g}. That looks like "
-        f"{cause}. If so, write {column} = {column}.mask({column}.isin([{', '.join(shown)}])). "
+        f"{cause}. If so, write {column} = {column}.mask({is_suspect}). "
         f"If it is a true value, write I({quoted(name)}) in the formula."
     )
 

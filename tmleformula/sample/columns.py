@@ -17,6 +17,7 @@ from pandas.io.stata import StataMissingValue  # type: ignore[attr-defined]
 from tmleformula.arrays import Array, blocks
 from tmleformula.design_matrix import MAX_COLUMNS
 from tmleformula.errors import DataError
+from tmleformula.formula.decimals import as_decimals, is_single
 from tmleformula.formula.expression import tidied
 from tmleformula.formula.table import Values
 
@@ -40,6 +41,7 @@ class Read:
     extremes: tuple[float, float] | None = None  # Of numbers: the least and the greatest.
     # A Categorical whose levels are mostly numbers that read_stata may have made categories.
     is_labelled_number: bool = False
+    was_single: bool = False  # Whether the numbers were stored as float32.
 
     @property
     def may_be_infinite(self) -> bool:
@@ -65,14 +67,25 @@ def level_name(level: object) -> str:
     return str(level).removesuffix(".0") if isinstance(level, float | np.floating) else str(level)
 
 
-def read_column(series: pd.Series[Any], name: str) -> Read:
+def read_column(series: pd.Series[Any], name: str, *, is_compared: bool = True) -> Read:
+    """Numbers that are only summed, and never compared or named, keep their digits as stored."""
+    read = _read(series, name)
+    if not (is_compared and isinstance(read.values, np.ndarray) and is_single(read.values)):
+        return read
+    return replace(_numbers(as_decimals(read.values)), was_single=True)
+
+
+def _read(series: pd.Series[Any], name: str) -> Read:
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         return _numbers(series.to_numpy())
     if dtype.kind == "c":
         raise DataError(f"The column {name!r} holds complex numbers.")
     if isinstance(dtype, pd.CategoricalDtype):
-        read = _labels(series.cat.codes.to_numpy(), dtype.categories, declared=True)
+        levels = dtype.categories
+        if levels.dtype.kind == "f":
+            levels = pd.Index(read_column(pd.Series(levels), name).values)
+        read = _labels(series.cat.codes.to_numpy(), levels, declared=True)
         return replace(read, is_labelled_number=_is_labelled_number(dtype))
     if isinstance(dtype, pd.PeriodDtype):
         return _times(series.dt.to_timestamp())
@@ -83,13 +96,13 @@ def read_column(series: pd.Series[Any], name: str) -> Read:
         values, missing = series.to_numpy(plain, na_value=plain.type(0)), series.isna().to_numpy()
         return Read(values, _any(missing), _numbers(values[~missing]).extremes)
     if dtype.kind == "f":
-        return _numbers(series.to_numpy(float, na_value=np.nan))
+        return _numbers(series.to_numpy(getattr(dtype, "numpy_dtype", float), na_value=np.nan))
     try:
         codes, distinct = pd.factorize(series)
     except (TypeError, NotImplementedError):
         is_stata_gap = np.array([isinstance(value, StataMissingValue) for value in series])
         if is_stata_gap.any():
-            return read_column(series.mask(is_stata_gap), name)
+            return _read(series.mask(is_stata_gap), name)
         raise DataError(f"The column {name!r} holds lists or other such objects.") from None
     return _labels(codes, distinct, declared=False)
 
@@ -141,7 +154,7 @@ def _labels(codes: Array, distinct: pd.Index[Any], *, declared: bool) -> Read:
         return _numbers(np.array([float(text or "nan") for text in [*tidy, None]])[codes])
     if not declared and kinds != {str}:
         if (typed := _typed([*tidy, None], kinds)) is not None:
-            return read_column(typed.take(codes), "")
+            return _read(typed.take(codes), "")
         tidy = [value if value is None else str(value) for value in tidy]
     tidy = _one_spelling(tidy)
     levels = distinct

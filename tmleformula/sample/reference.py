@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.errors import TMLEError, listed
+from tmleformula.formula.decimals import as_stored
 from tmleformula.formula.expression import tidied
 from tmleformula.formula.factors import Categories
 from tmleformula.sample.codes import find_stray_answers, find_suspect
@@ -98,8 +99,9 @@ def _position(reference: Any, levels: list[Any], name: str) -> int:
         return TRUTH.get(text.lower(), text)
 
     if np.ndim(reference) == 0 and not pd.isna(reference):
+        stored = as_stored(reference, [np.array([x for x in levels if isinstance(x, float)])])
         for index, level in enumerate(levels):
-            if level == reference or spelling(level) == spelling(reference):
+            if level == stored or spelling(level) == spelling(reference):
                 return index
     raise TMLEError(
         f"reference={reference!r} is not a level of {name}. "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -116,10 +116,21 @@ def settle(request: Request, data: Any, caller: Mapping[str, Any]) -> list[Settl
     kept_columns = snapshot({name: series[name] for name in in_covariates})
     covariates = Covariates(kept_columns, len(index), tuple(names), by_outcome[0].term_columns())
 
-    reads = {name: read_column(values, name) for name, values in series.items()}
+    compared = {*_compared_columns(by_outcome), *request.by}
+    compared.update(name for option, name in extras.items() if option != "weights")
+    reads = {name: read_column(s, name, is_compared=name in compared) for name, s in series.items()}
     columns = _Columns(reads, index, extras, covariates, scope)
     kept = [_keep_rows(request, roles, columns) for roles in by_outcome]
     return [_checked(request, settled, columns.reads) for settled in kept]
+
+
+def _compared_columns(by_outcome: Sequence[Roles]) -> Iterator[str]:
+    """All the formula's columns but those that are only a bare outcome or a bare covariate."""
+    for roles in by_outcome:
+        for role, variable in roles.variables().items():
+            yield from variable.columns if role != "outcome" or variable.column is None else ()
+    for factor in by_outcome[0].factors():
+        yield from factor.columns if factor.column is None else ()
 
 
 def _with_table_names(request: Request, scope: Scope) -> Request:
@@ -187,6 +198,9 @@ def _checked(request: Request, settled: Settled, reads: Mapping[str, Read]) -> S
     roles, table, factors = settled.roles, settled.table, settled.roles.factors()
     extras = {option: (extra.name, extra.values) for option, extra in settled.extras.items()}
     checks.check_labels(roles, table, settled.outcome_table(), request.by, extras)
+    for option, extra in settled.extras.items():
+        if option not in ("weights", "time"):  # The others are ids.
+            checks.check_not_rounded(extra.values, extra.name, was_single=extra.whole.was_single)
     variables = [v for role, v in roles.variables().items() if role not in settled.with_gaps]
     checks.check_measurements([*variables, *factors], table, reads)
     check_not_a_product(roles, table)
