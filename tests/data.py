@@ -66,7 +66,7 @@ def simulated(n=300, seed=0):
     a = rng.binomial(1, expit(0.6 * x - 0.3 * z))
     offer = rng.binomial(1, expit(0.4 * x))
     took = rng.binomial(1, expit(-1.2 + 2.4 * offer + 0.3 * z))
-    arm = np.array(["drug", "none", "talk"])[np.digitize(0.4 * x + rng.normal(size=n), [-0.4, 0.4])]
+    arm = np.array(["drug", "peer", "talk"])[np.digitize(0.4 * x + rng.normal(size=n), [-0.4, 0.4])]
     y = (
         10
         + a * (1 + 0.5 * x)

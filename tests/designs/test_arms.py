@@ -23,22 +23,22 @@ def test_saturated_models_give_the_cell_arithmetic_for_three_arms():
     result = tmle("y ~ arm | g", DATA, outcome_model="arm * g", vcov="eif", estimand="means")
     assert result.params.to_dict() == approx({f"arm[{arm}]": mean for arm, mean in means.items()})
     np.testing.assert_allclose(result.cov_params(), influence.cov() / N, 1e-7)
-    effects = tmle("y ~ arm | g", DATA, outcome_model="arm * g", vcov="eif", reference="none")
+    effects = tmle("y ~ arm | g", DATA, outcome_model="arm * g", vcov="eif", reference="peer")
     assert effects.params.to_dict() == approx(
-        {f"arm[T.{arm}]": means[arm] - means["none"] for arm in ("drug", "talk")}
+        {f"arm[T.{arm}]": means[arm] - means["peer"] for arm in ("drug", "talk")}
     )
-    expected = influence[["drug", "talk"]].sub(influence["none"], axis=0).cov() / N
+    expected = influence[["drug", "talk"]].sub(influence["peer"], axis=0).cov() / N
     np.testing.assert_allclose(effects.cov_params(), expected, 1e-7)
 
 
 def test_doses_as_arms():
-    data = DATA.assign(dose=DATA.arm.map({"drug": 0, "none": 10, "talk": 20}))
+    data = DATA.assign(dose=DATA.arm.map({"drug": 0, "peer": 10, "talk": 20}))
     result = tmle("y ~ C(dose) | x", data, outcome_model="C(dose) * x")
     assert list(result.params.index) == ["C(dose)[T.10]", "C(dose)[T.20]"]
     assert_same(result, tmle("y ~ arm | x", data, outcome_model="arm * x"))
 
 
-@pytest.mark.parametrize("population", ["drug", "none", "talk"])
+@pytest.mark.parametrize("population", ["drug", "peer", "talk"])
 def test_an_arms_population_by_cell_arithmetic(population):
     cells, shares = DATA.groupby(["arm", "g"]).y.mean().unstack(), DATA.g[DATA.arm == population]
     means = cells @ shares.value_counts(normalize=True)

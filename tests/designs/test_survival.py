@@ -89,7 +89,7 @@ def test_a_sample_with_no_censoring_is_ordinary():
 
 def test_rows_are_named_by_horizon_arm_and_group():
     assert list(fit().params.index) == ["a:time[2]", "a:time[6]"]
-    res = fit("Surv(time, died) ~ arm | x", times=2.5, reference="none")
+    res = fit("Surv(time, died) ~ arm | x", times=2.5, reference="peer")
     assert list(res.params.index) == ["arm[T.drug]:time[2.5]", "arm[T.talk]:time[2.5]"]
     assert list(fit(times=6, by="b").params.index) == ["a:time[6]:b[0]", "a:time[6]:b[1]"]
 

@@ -97,10 +97,10 @@ def test_imputed_terms_share_an_indicator():
     ("treatment", "reference"),
     [
         ("C(arm, contr.SAS)", "talk"),
-        ("C(arm, contr.treatment('none'))", "none"),
+        ("C(arm, contr.treatment('peer'))", "peer"),
         ("C(arm, Treatment)", "drug"),
-        ("C(arm, Treatment(1))", "none"),
-        ("C(arm, levels=['talk', 'none', 'drug'])", "talk"),
+        ("C(arm, Treatment(1))", "peer"),
+        ("C(arm, levels=['talk', 'peer', 'drug'])", "talk"),
     ],
 )
 def test_a_reference_in_the_formula(treatment, reference):
@@ -113,7 +113,7 @@ def test_a_reference_in_the_formula(treatment, reference):
 
 def test_patsys_contrasts_among_the_callers_names():
     Treatment, Sum, last = patsy.Treatment, patsy.Sum, patsy.Treatment(-1)  # noqa: F841
-    for treatment in ("C(arm, Treatment('none'))", "C(arm, Treatment)", "C(arm, last)"):
+    for treatment in ("C(arm, Treatment('peer'))", "C(arm, Treatment)", "C(arm, last)"):
         ols = smf.ols(f"y ~ {treatment}", CLEAN).fit().params.drop("Intercept")
         assert tmle(f"y ~ {treatment}", CLEAN).params.to_dict() == approx(ols.to_dict())
     assert_same(tmle("y ~ a | C(g, Sum) * x", CLEAN), tmle("y ~ a | g * x", CLEAN))
@@ -122,7 +122,7 @@ def test_patsys_contrasts_among_the_callers_names():
 @pytest.mark.parametrize(
     ("formula", "words"),
     [
-        ("y ~ C(arm, Treatment('nil'))", "'nil' is not among its levels, 'drug', 'none', 'talk'"),
+        ("y ~ C(arm, Treatment('nil'))", "'nil' is not among its levels, 'drug', 'peer', 'talk'"),
         ("y ~ a | C(g, Treatment('west'))", "'west' is not among its levels"),
         ("y ~ C(arm, Sum)", "use reference="),
         ("y ~ a | lag(x)", "from one unit to the next"),

@@ -153,7 +153,7 @@ def test_a_change_may_adjust_for_its_baseline():
 
 @pytest.mark.parametrize(
     "treatment",
-    ["a", "C(a)", "seen", "I(age>40)", 'I(g=="east")', "arm", "C(arm, Treatment('none'))"],
+    ["a", "C(a)", "seen", "I(age>40)", 'I(g=="east")', "arm", "C(arm, Treatment('peer'))"],
 )
 def test_rows_are_named_as_in_ols(treatment):
     ols = smf.ols(f"y ~ {treatment}", CLEAN).fit().params.drop("Intercept")

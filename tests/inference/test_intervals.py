@@ -84,7 +84,7 @@ def test_the_p_value_agrees_with_the_interval(make):
 
 
 @pytest.mark.parametrize(
-    "given", [None, [1, -1], ([[1, 0], [1, 1]], [0.1, -0.2]), "arm[T.none] = 2 * arm[T.talk] + 0.1"]
+    "given", [None, [1, -1], ([[1, 0], [1, 1]], [0.1, -0.2]), "arm[T.peer] = 2 * arm[T.talk] + 0.1"]
 )
 def test_wald_test_is_statsmodels(given):
     ols = smf.ols("y ~ arm", DATA).fit(cov_type="HC0")
@@ -152,11 +152,11 @@ def test_what_the_arms_share_does_not_widen_a_risk_difference(centres):
 
 
 def test_t_test_is_statsmodels():
-    ols, given = smf.ols("y ~ arm", DATA).fit(cov_type="HC0"), "2 * arm[T.talk] - arm[T.none] = 1"
+    ols, given = smf.ols("y ~ arm", DATA).fit(cov_type="HC0"), "2 * arm[T.talk] - arm[T.peer] = 1"
     expected = ols.t_test(given, cov_p=ols.cov_params() * 400 / 399)
     result = tmle("y ~ arm", DATA, vcov="hc0").t_test(given)
     np.testing.assert_allclose(result.summary_frame(), expected.summary_frame())
-    assert list(result.params.index) == ["2 * arm[T.talk] - arm[T.none]"]
+    assert list(result.params.index) == ["2 * arm[T.talk] - arm[T.peer]"]
     assert result.wald_test().pvalue == approx(expected.pvalue)
 
 
@@ -164,13 +164,13 @@ def test_t_test_is_statsmodels():
 @pytest.mark.parametrize("resampled", [False, True])
 def test_a_contrast_of_two_arms_is_a_change_of_reference(estimand, resampled):
     first, second = (
-        tmle("y ~ arm | x", DATA, estimand=estimand, reference=name) for name in ("drug", "none")
+        tmle("y ~ arm | x", DATA, estimand=estimand, reference=name) for name in ("drug", "peer")
     )
     if resampled:
         first, second = first.bootstrap(19), second.bootstrap(19)
-    contrast = first.t_test("arm[T.talk] - arm[T.none]")
+    contrast = first.t_test("arm[T.talk] - arm[T.peer]")
     np.testing.assert_allclose(contrast.summary_frame(), second.summary_frame()[1:], rtol=1e-6)
-    assert contrast.params.index[0] == f"arm[T.talk] {'-/'[estimand == 'rr']} arm[T.none]"
+    assert contrast.params.index[0] == f"arm[T.talk] {'-/'[estimand == 'rr']} arm[T.peer]"
 
 
 def test_simultaneous_intervals_of_independent_rows_are_sidaks():
@@ -196,7 +196,7 @@ def test_simultaneous_intervals_of_correlated_rows_cover_together():
 
 
 def test_labelled_weights_are_matched_by_name():
-    result, weights = tmle("y ~ arm", DATA), pd.Series({"arm[T.talk]": 1, "arm[T.none]": 0})
+    result, weights = tmle("y ~ arm", DATA), pd.Series({"arm[T.talk]": 1, "arm[T.peer]": 0})
     for given in (weights, weights.to_frame().T, {"arm[T.talk]": 1}):
         assert result.t_test(given).params.to_dict() == {"arm[T.talk]": result.params.iloc[1]}
     with pytest.raises(TMLEError, match="r_matrix"):

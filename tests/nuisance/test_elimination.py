@@ -37,7 +37,7 @@ def panel(n=2400):
         gone=data.y.where(data.seen & (firm != 0) & (firm != 7)),
         stuck=data.a.mask(firm % 9 == 0, 0).mask(firm % 9 == 4, 1),
         rare=data.event.mask(firm % 7 == 0, 0),
-        few=data.arm.mask((firm % 9 == 0) & (data.arm == "drug"), "none").mask(firm == 4, "talk"),
+        few=data.arm.mask((firm % 9 == 0) & (data.arm == "drug"), "peer").mask(firm == 4, "talk"),
         dose=data.x + rng.normal(size=n),
     )
 

@@ -78,7 +78,7 @@ def test_a_dose_has_two_regressions_on_the_covariates(weights):
 @pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 def test_a_separated_level_gives_no_warning_from_statsmodels():
     data = DATA.assign(
-        arm=DATA.arm.mask(DATA.site == 3, "none"), event=DATA.event * (DATA.site > 1)
+        arm=DATA.arm.mask(DATA.site == 3, "peer"), event=DATA.event * (DATA.site > 1)
     )
     result = tmle("event ~ arm | x + C(site)", data)
     expected = result.predictions.filter(like="propensity")

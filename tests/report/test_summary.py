@@ -18,7 +18,7 @@ HOSTILE.loc[0, "x#~^"] = np.nan
 
 @pytest.fixture(scope="module")
 def summary():
-    return tmle("`<i>_y` ~ `$arm` | `x#~^`", HOSTILE, reference="none").summary()
+    return tmle("`<i>_y` ~ `$arm` | `x#~^`", HOSTILE, reference="peer").summary()
 
 
 @pytest.mark.parametrize("factor", [3e-7, 0.01, 1, 1e3, 4e9, -1e150])

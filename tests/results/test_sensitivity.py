@@ -273,7 +273,7 @@ def test_what_is_refused_or_noted():
     found = result.bootstrap(20).sensitivity([["x", "z"]])
     assert list(found.benchmarks.index) == [("x + z", term) for term in result.params.index]
     assert "not from the bootstrap" in one_line(found)
-    with pytest.raises(TMLEError, match=r"term must name the row to draw: 'arm\[T.none\]'"):
+    with pytest.raises(TMLEError, match=r"term must name the row to draw: 'arm\[T.peer\]'"):
         found.plot()
     with pytest.raises(TMLEError, match="outcome_r2 must be one number from 0 to 1"):
         found.bounds(5, 5)

@@ -85,7 +85,7 @@ def test_with_an_active_floor(estimand, missing):
             {"population": "overlap", "estimand": "rr", "fluctuation": "weighted"},
         ),
         ("y ~ [took ~ offer] | x", {"population": "overlap"}),
-        ("y ~ arm | x + z", {"population": "none"}),
+        ("y ~ arm | x + z", {"population": "peer"}),
         (
             "event ~ arm | x + z",
             {"population": "drug", "estimand": "means", "propensity_bound": 0.2},
