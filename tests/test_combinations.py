@@ -40,7 +40,7 @@ OPTIONS = {
     "`weights`": {"weights": "age"},
     "`cluster`": {"cluster": "site"},
     "Two-way `cluster`": {"cluster": ["site", "school"]},
-    "`strata`": {"strata": "stratum"},
+    "`strata`": {"strata": "stratum", "weights": "age"},
     "`folds` and `repeats`": {"folds": 2, "repeats": 2},
     "`learner`": {"learner": {"outcome": ["glm", Ridge()]}, "folds": 2},
     "`vcov`": {"vcov": "eif"},

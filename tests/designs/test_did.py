@@ -190,7 +190,7 @@ def two_periods():
         {"weights": "w", "cluster": "a"},
         {"cluster": ["a", "b"]},
         {"weights": "w", "cluster": "a", "strata": "stratum"},
-        {"strata": "stratum"},
+        {"strata": "stratum", "weights": "w"},
     ],
     ids=str,
 )
