@@ -184,8 +184,8 @@ def test_treatment_codings(treatment, name, estimand):
 def test_two_labels():
     data = CLEAN.assign(a=np.where(CLEAN.a, "drug", "placebo"))
     expected = tmle(FORMULA, CLEAN)
-    assert numbers(tmle(FORMULA, data)) == approx(numbers(expected) * [-1, 1])
-    assert_same(tmle(FORMULA, data, reference="placebo"), expected)
+    assert numbers(tmle(FORMULA, data, reference="drug")) == approx(numbers(expected) * [-1, 1])
+    assert_same(tmle(FORMULA, data), expected)
     assert_same(tmle(FORMULA.replace("~ a", '~ C(a, Treatment("placebo"))'), data), expected)
 
 

@@ -22,7 +22,7 @@ def variable(data, reference=None):
     return read_arms(one.roles.treatment, one.table, reference, "treatment")[1]
 
 
-@pytest.mark.parametrize(("control", "treated"), [("placebo", "drug"), ("old", "new")])
+@pytest.mark.parametrize(("control", "treated"), [("old", "new"), ("sham", "placebo")])
 def test_the_alphabets_order_declares_nothing(control, treated):
     data = labelled(control, treated).astype({"a": "category"})
     with pytest.raises(TMLEError, match="reference="):
@@ -53,15 +53,26 @@ def test_a_reference_that_is_known(treatment, data):
         ("Placebo", "Drug", None),
         ("not insured", "insured", None),
         ("control", "treated", ["treated", "control"]),
+        ("Obs", "Lev", None),
+        ("2. Standard of care", "1. Drug", None),
+        ("no control", "control", None),
     ],
 )
-def test_a_control_that_is_not_first_gets_a_note(control, treated, order):
+def test_a_label_that_means_control_is_the_reference(control, treated, order):
     data = labelled(control, treated, order)
-    assert variable(data).levels == (treated, control)
-    assert variable(data).notes[0].endswith(f"pass reference={control!r}.")
-    assert not variable(data).reference_is_known
-    assert variable(data, control).notes == variable(data, treated).notes == ()
-    assert_same(tmle("y ~ a | x", data, reference=control), tmle("y ~ a | x", CLEAN))
+    difference = CLEAN.y[CLEAN.a == 1].mean() - CLEAN.y[CLEAN.a == 0].mean()
+    result = tmle("y ~ a", data)
+    assert result.params.to_dict() == pytest.approx({f"a[T.{treated}]": difference})
+    assert result.notes == tmle("y ~ a", CLEAN).notes
+    assert_same(tmle("y ~ a | x", data, estimand="att"), tmle("y ~ a | x", CLEAN, estimand="att"))
+    assert tmle("y ~ a", data, reference=treated).params.item() == pytest.approx(-difference)
+    in_order = tmle(f"y ~ C(a, levels={[treated, control]})", data)
+    assert in_order.params.item() == pytest.approx(-difference)
+
+
+def test_the_control_among_several_arms():
+    arms = np.resize(["Lev", "Lev+5FU", "Obs"], len(CLEAN))
+    assert variable(CLEAN.assign(a=arms)).levels == ("Obs", "Lev", "Lev+5FU")
 
 
 def test_other_labels_get_no_note():

@@ -17,8 +17,11 @@ from tmleformula.sample.codes import find_stray_answers, find_suspect
 from tmleformula.sample.columns import TRUTH, level_name
 
 _CONTROL = re.compile(
-    r"(?:controls?|ctrl|placebo|sham|comparison|untreated|unexposed|none|never|baseline"
-    r"|wait[- _]?list|usual[- _]care|standard[- _]care|no[- _]treatment)(?:[- _](?:group|arm))?"
+    r"(?:\w{1,2}[.:)] ?)?"  # As in "2. Placebo" or "B: Placebo".
+    r"(?:controls?|ctrl?|ctl|placebo|pbo|sham|vehicle|comparison|untreated|unexposed|none|never"
+    r"|baseline|obs|observation|wait(?:ing)?[- _]?list|no[- _](?:treatment|intervention)"
+    r"|(?:usual|standard(?:[- _]of)?)[- _](?:care|therapy|treatment)|treatment[- _]as[- _]usual)"
+    r"(?:[- _](?:group|arm))?"
 )
 _NON_ANSWER = re.compile(
     r"(?:don['\u2019]?t know|do not know|dk|not sure|unsure|unknown|not known|refused|refusal"
@@ -31,12 +34,12 @@ _NEGATION = re.compile(r"(?:un|non|not|no|never|without)[- _]?(.+)")
 @dataclass(frozen=True)
 class Reference:
     position: int
-    is_known: bool  # False where only the alphabet chose it, or its label speaks against it.
+    is_known: bool  # False where only the alphabet chose it.
     notes: tuple[str, ...] = ()
 
 
 def choose_reference(factor: Categories, given: object, name: str) -> Reference:
-    """The level that was asked for, or else "no" or "false", or else the first that is no code."""
+    """The level that was asked for, or else "no" or a control, or else the first but for codes."""
     levels = factor.levels.tolist()
     doubtful = _codes_and_non_answers(factor)
     if given is None:
@@ -49,7 +52,7 @@ def choose_reference(factor: Categories, given: object, name: str) -> Reference:
         f"{name} has {level!r} as an arm. If that stands for a missing value, set it to missing."
         for level in doubtful
     ]
-    return replace(chosen, notes=(*chosen.notes, *notes))
+    return replace(chosen, notes=tuple(notes))
 
 
 def _codes_and_non_answers(factor: Categories) -> list[Any]:
@@ -74,23 +77,18 @@ def _default(levels: list[Any], is_declared: bool, name: str) -> Reference:
         return Reference(truths.index(False), True)
     if not all(isinstance(level, str) for level in levels):
         return Reference(0, is_declared)
-    controls = [level for level in levels if _names_a_control(level, levels)]
-    if not controls:
-        return Reference(0, is_declared and levels != sorted(levels))
-    if controls[0] == levels[0]:
-        return Reference(0, True)
-    note = (
-        f"The reference level of {name} is {levels[0]!r}, because it comes first. To compare "
-        f"with {controls[0]!r}, pass reference={controls[0]!r}."
-    )
-    return Reference(0, False, (note,))
+    if controls := _controls(levels):
+        return Reference(levels.index(controls[0]), len(controls) < len(levels))
+    return Reference(0, is_declared and levels != sorted(levels))
 
 
-def _names_a_control(label: str, labels: list[str]) -> bool:
-    """As "placebo" does, or "non-smoker" beside "smoker"."""
-    negated = _NEGATION.fullmatch(label.casefold())
-    is_negation = negated is not None and negated[1] in map(str.casefold, labels)
-    return is_negation or _CONTROL.fullmatch(label.casefold()) is not None
+def _controls(labels: list[str]) -> list[str]:
+    """Such as "non-smoker" beside "smoker", or else such as "placebo"."""
+    folded = {label.casefold(): label for label in labels}
+    negated = (_NEGATION.fullmatch(text) for text in folded)
+    negations = [folded[match[0]] for match in negated if match and match[1] in folded]
+    plain = [label for text, label in folded.items() if _CONTROL.fullmatch(text)]
+    return negations if negations and (len(labels) == 2 or not plain) else plain
 
 
 def _position(reference: Any, levels: list[Any], name: str) -> int:
