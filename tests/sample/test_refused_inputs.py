@@ -32,7 +32,7 @@ def refused(error, words, data=CLEAN, formula=FORMULA, **options):
         ("y ~ a | lgo(age)", ["lgo()"]),
         ("y ~ a + x", ["outcome ~ treatment | covariates", "after the bar"]),
         ("y ~ a |", ["outcome ~ treatment | covariates"]),
-        ("y ~ a | x | g", ["more than one '|'", "y ~ a | x + C(g)"]),
+        ("y ~ a | x | g", ["more than one '|'", "inside C()"]),
         ("y ~ x | a ~ offer", ["[a ~ z]"]),
         ("a | x", ["outcome ~ treatment | covariates"]),
         ("~ a | x", ["needs an outcome"]),
@@ -282,7 +282,7 @@ def test_fits_that_fail():
         ("event ~ a", {"outcome_bounds": (0, 2)}, ["binary"]),
         ("y ~ arm", {"estimand": "att"}, ["ambiguous", "3 arms"]),
         ("y ~ [took ~ offer]", {"estimand": "rr"}, ['estimand="rr"', "instrument"]),
-        ('y ~ np.where(a, "drug", "placebo")', {"estimand": "atc"}, ["reference=", "'drug'"]),
+        ('y ~ np.where(a, "new", "old")', {"estimand": "atc"}, ["reference=", "'new'"]),
     ],
 )
 def test_options(formula, options, words):

@@ -130,6 +130,9 @@ def test_default_horizons_where_events_come_late():
     assert horizons(data.assign(time=1000 + data.time)) == [1070]
     with pytest.raises(TMLEError, match="no time at which every arm"):
         horizons(data.assign(time=data.time + 100 * data.arm))
+    slip = data.arm.map({0: "placebo", 1: "drug"}).mask(data.index == data.time.idxmin(), "drug.")
+    with pytest.raises(TMLEError, match=r"arm = drug\. \(1 row\)"):
+        horizons(data.assign(arm=slip))
 
 
 @pytest.mark.parametrize("blank", ["time", "died"])
@@ -162,7 +165,73 @@ def test_a_restricted_mean_needs_an_event_before_its_horizon():
         fit(data=yearly, times=[1, 3]).with_estimand("rmst")
 
 
-def test_an_event_that_is_named_like_censoring():
-    data = DATA.assign(censored=1 - DATA.died)
-    assert "write Surv(time, censored == 0)" in fit("Surv(time, censored)", data).notes[0]
-    assert_same(fit("Surv(time, censored == 0)", data), fit())
+@pytest.mark.parametrize("name", ["CNSR", "censor_flag", "os_cens", "isCensored", "alive"])
+@pytest.mark.parametrize("labels", [[0, 1], [False, True], ["no", "yes"]], ids=str)
+def test_an_event_that_is_named_like_censoring(name, labels):
+    data = DATA.assign(**{name: np.array(labels)[1 - DATA.died]})
+    with pytest.raises(TMLEError, match="marks the rows without one") as caught:
+        fit(f"Surv(time, {name})", data)
+    without, with_event = re.findall(r"Surv\(time, [^()]+\)", str(caught.value))
+    assert_same(fit(without, data), fit())
+    assert_same(fit(with_event, data), fit("Surv(time, 1 - died)"))
+
+
+@pytest.mark.parametrize("name", ["licensed", "census_death", "uncensored", "incense"])
+def test_other_names_are_events(name):
+    assert_same(fit(f"Surv(time, {name})", DATA.rename(columns={"died": name})), fit())
+
+
+def test_a_treatment_over_time_gets_no_advice_that_makes_time_immortal():
+    long = DATA.loc[DATA.index.repeat(DATA.time)].rename_axis("id").reset_index()
+    period = long.groupby("id").cumcount() + 1
+    long = long.assign(died=long.died * (period == long.time), time=period, start=period - 1)
+    long["a"] *= period > 1
+    changing = ((DATA.a == 1) & (DATA.time > 1)).sum()
+    for outcome, says in [
+        ("Surv(time, died)", f"a changes within {changing} of them. That is a treatment over time"),
+        ("Surv(start, time, died)", "changes over time"),
+    ]:
+        with pytest.raises(TMLEError, match=says) as caught:
+            fit(outcome, long, cluster="id")
+        assert not re.search("keep|reduce|of the last", str(caught.value))
+
+
+def kaplan_meier_difference(horizon):
+    def risk(arm):
+        own = DAYS[DAYS.a == arm]
+        deaths = (own.died[own.time == day].sum() for day in range(1, horizon + 1))
+        at_risk = ((own.time >= day).sum() for day in range(1, horizon + 1))
+        return 1 - np.prod([1 - d / n for d, n in zip(deaths, at_risk, strict=True)])
+
+    return risk(1) - risk(0)
+
+
+@pytest.mark.parametrize("step", [1 / 10, 1 / 12, 0.7])
+@pytest.mark.parametrize("origin", [None, 40, 1995])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("time", ["time", "stop - start"])
+def test_times_that_differ_by_rounding_are_tied(step, origin, dtype, time):
+    start = 0 if origin is None else origin + DAYS.site * step
+    data = DAYS.assign(start=start, stop=start + DAYS.time * step)
+    data = data.astype({"start": dtype, "stop": dtype}).assign(time=lambda d: d.stop - d.start)
+    result = fit(f"Surv({time}, died)", data, "a", times=[round(3 * step, 12), 6 * step])
+    assert_allclose(result.params, [kaplan_meier_difference(3), kaplan_meier_difference(6)], 1e-9)
+
+
+def test_default_horizons_hold_their_events():
+    months = prisoners().assign(time=lambda d: np.ceil(d.time / 12))
+    expected = tmle("Surv(time, event) ~ arm", months)
+    assert_same(tmle("Surv(time * 0.1, event) ~ arm", months), expected)
+    assert_same(tmle("Surv(time * 0.1 + 0.7 - 0.7, event) ~ arm", months), expected)
+
+
+def test_a_time_of_zero_that_rounding_made_negative():
+    data = DATA.assign(start=0.1 * 3, stop=(DATA.time + 2) / 10)
+    assert_same(fit("Surv(stop - start, died)", data, times=0.2), fit())
+
+
+@pytest.mark.parametrize(("dtype", "delay"), [("float64", 1e-5), ("float32", 1e-3)])
+def test_times_that_truly_differ_stay_apart(dtype, delay):
+    """Here the events come just after the censoring of their day."""
+    data = DAYS.assign(time=(DAYS.time + delay * DAYS.died).astype(dtype))
+    assert_same(fit(data=data), fit(data=DAYS.assign(time=DAYS.time + DAYS.died / 2)))

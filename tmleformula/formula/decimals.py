@@ -45,6 +45,8 @@ def as_decimals(values: Array) -> Array:
 
     if not are_all_found(_glance(values), _decimals(_glance(values))):
         return values
+    if np.array_equal(values, np.rint(values)):
+        return values
     decimals = np.empty(len(values))
 
     def convert(rows: slice) -> bool:

@@ -47,8 +47,7 @@ class Evaluator:
         if undefined.any():
             raise DataError(
                 f"The term {name} is infinite or undefined (NaN) in "
-                f"{counted(int(undefined.sum()), 'row')}, as a logarithm is at 0. "
-                "Change the term, or drop those rows."
+                f"{counted(int(undefined.sum()), 'row')}, as a logarithm is at 0."
             )
         return factor
 

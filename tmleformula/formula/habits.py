@@ -11,10 +11,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tmleformula.formula.expression import STRING, Scope
+from tmleformula.formula.quoting import formula_of, literal
 
 _NAME = r"(?:`[^`]*`|[^\W\d][\w.]*)"
 _PIECES = re.compile(rf"`[^`]*`|{STRING}|.", re.S)
-_LIKE_A_PERIOD = re.compile(r"post|after|time|period|year|wave", re.I)
+LIKE_A_PERIOD = re.compile(r"(post|after)(_.*|\d*)|time|period|year|wave|[dy]\d\d+", re.I)
 
 
 @dataclass(frozen=True)
@@ -22,17 +23,16 @@ class Rewrite:
     formula: str
     reasons: tuple[str, ...] = ()
     options: str = ""  # What the call needs besides, such as ', weights="t"'.
+    data: str = "data"  # The code for the table.
+    new_columns: tuple[str, ...] = ()  # What that code adds to it.
 
     def then(self, formula: str, reason: str, options: str = "") -> Rewrite:
-        return Rewrite(formula, (*self.reasons, reason), self.options + options)
+        reasons = (*self.reasons, reason)
+        return replace(self, formula=formula, reasons=reasons, options=self.options + options)
 
     def advice(self) -> str:
-        return f"{' '.join(self.reasons)} Write tmle({literal(self.formula)}, data{self.options})."
-
-
-def literal(text: str) -> str:
-    """Text as Python code, in double quotes where it can be."""
-    return repr(text) if '"' in text or "\\" in text or "\n" in text else f'"{text}"'
+        call = f"tmle({literal(self.formula)}, {self.data}{self.options})"
+        return f"{' '.join(self.reasons)} Write {call}."
 
 
 def rewritten(formula: str, scope: Scope) -> Rewrite:
@@ -69,7 +69,7 @@ def with_our_terms(rewrite: Rewrite, scope: Scope) -> Rewrite:
 
 
 def interaction_advice(formula: str) -> str | None:
-    """For `y ~ group * period + x`, the regression that estimates a difference in differences."""
+    """For `y ~ a * m + x`, where m may be a period, a covariate or a mediator."""
     outcome, *right = _split(formula, "~")
     if len(right) != 1:
         return None
@@ -77,24 +77,30 @@ def interaction_advice(formula: str) -> str | None:
     first_part = _split(treatment, "+")
     terms = [*first_part, *(term for part in rest for term in _split(part, "+"))]
     for term in first_part:
-        pair = [_unwrapped(part, "C") for part in _split(_unwrapped(term, "I"), "*:")]
+        written = _split(_unwrapped(term, "I"), "*:")
+        pair = [_unwrapped(part, "C") for part in written]
         if len(pair) != 2 or not all(re.fullmatch(_NAME, name) for name in pair):
             continue
         others = [other for other in terms if other != term and _unwrapped(other, "C") not in pair]
         has_main_effects = len(others) == len(terms) - 3 or len(_split(term, "*")) == 2
+        if has_main_effects and any(map(LIKE_A_PERIOD.fullmatch, pair)):
+            return did_advice(outcome, pair, others)
         if has_main_effects:
-            adjusted = _formula(outcome, pair[0], [pair[1], *others])
+            (a, m), plain = written, formula_of(outcome, written[0], others)
+            adjusted = literal(formula_of(outcome, a, [m, *others]))
             return (
-                f"{did_advice(outcome, pair, others)} For the average effect of {pair[0]}, "
-                f"write tmle({literal(adjusted)}, data)."
+                f"If {a} can change {m}, leave that out: tmle({literal(plain)}, data). If it "
+                f"cannot, tmle({adjusted}, data) gives the average effect, and its "
+                f"heterogeneity({literal(m)}) how that varies. If {m} tells before from after, "
+                f"it is neither. {did_advice(outcome, pair, others)}"
             )
     return None
 
 
 def did_advice(outcome: str, pair: Sequence[str], covariates: Sequence[str]) -> str:
     """Offer `tmle_did`, where `pair` names the group and the period in either order."""
-    group, period = sorted(pair, key=lambda name: bool(_LIKE_A_PERIOD.search(name)))
-    formula = literal(_formula(outcome, group, covariates))
+    group, period = sorted(pair, key=lambda name: bool(LIKE_A_PERIOD.fullmatch(name)))
+    formula = literal(formula_of(outcome, group, covariates))
     return (
         f"For a difference in differences, write tmle_did({formula}, data, "
         f"time={literal(period.strip('`'))}). Swap the two if {group} marks the period and "
@@ -114,7 +120,7 @@ def _without_offset(rewrite: Rewrite, scope: Scope) -> Rewrite:
         return rewrite.then(
             f"I({outcome} / {_grouped(exposure)}) ~ {right}",
             "There is no offset(): model the rate, and weight each row by its exposure.",
-            f', weights={_weights(exposure)}, family="poisson", estimand="rr"',
+            f', weights={_as_python(exposure)}, family="poisson", estimand="rr"',
         )
     return rewrite
 
@@ -125,16 +131,12 @@ def _without_cbind(rewrite: Rewrite, scope: Scope) -> Rewrite:
         several = f"Several outcomes are joined with '+', as in '{' + '.join(columns)} ~ ...'."
         if len(columns) != 2:
             return rewrite.then(f"{' + '.join(columns)} ~ {right}", several)
-        successes, failures = columns
-        total, *subtracted = _split(failures, "-")
-        reason = f"If {call} counts successes and failures, model the share, weighted by the total."
-        if subtracted != [successes]:
-            total, reason = f"{successes} + {failures}", f"{several} {reason}"
-        return rewrite.then(
-            f"I({_grouped(successes)} / {_grouped(total)}) ~ {right}",
-            reason,
-            f', weights={_weights(total)}, family="binomial"',
-        )
+        counts = f"[(1, {_as_python(columns[0])}), (0, {_as_python(columns[1])})]"
+        rows = "data.take(pd.RangeIndex(len(data)).repeat(n)).assign(success=k)"
+        reason = f"{several} If {call} counts successes and failures, each needs its own row."
+        rewrite = rewrite.then(f"success ~ {right}", reason)
+        data = f"pd.concat({rows} for k, n in {counts})"
+        return replace(rewrite, data=data, new_columns=("success",))
     return rewrite
 
 
@@ -146,41 +148,38 @@ def _with_one_treatment(rewrite: Rewrite) -> Rewrite:
     with_instrument = "An instrument goes in brackets with its treatment, as in [a ~ z]."
     if instrument and others:  # fixest's y ~ x | fixed effects | a ~ z
         treatment = f"[{' + '.join(others[-1])} ~ {instrument[0]}]"
-        covariates = [*first, *_fixed_effects(others[:-1])]
-        return rewrite.then(_formula(outcome, treatment, covariates), with_instrument)
-    if instrument or not first or (len(first) == 1 and len(others) < 2):
+        covariates = [*first, *(_as_levels(term) for part in others[:-1] for term in part)]
+        return rewrite.then(formula_of(outcome, treatment, covariates), with_instrument)
+    if not instrument and len(others) == 2:
+        treatment = f"[{' ~ '.join(map(' + '.join, others))}]"
+        reason = (
+            "It has more than one '|'. A fixed effect is a covariate, inside C(). Here the three "
+            f"parts are taken as ivreg's covariates, treatment and instrument. {with_instrument}"
+        )
+        return rewrite.then(formula_of(outcome, treatment, first), reason)
+    if instrument or len(first) < 2 or len(others) > 1:
         return rewrite
-    if len(others) == 1 and set(first) & set(others[0]):  # ivreg's y ~ a + x | z + x
-        shared = [term for term in first if term in others[0]]
+    after = others[0] if others else []
+    if shared := [term for term in first if term in after]:  # ivreg's y ~ a + x | z + x
         stages = (" + ".join(term for term in part if term not in shared) for part in parts)
-        return rewrite.then(_formula(outcome, f"[{' ~ '.join(stages)}]", shared), with_instrument)
+        return rewrite.then(formula_of(outcome, f"[{' ~ '.join(stages)}]", shared), with_instrument)
     treatment = next((term for term in first if term.startswith("[")), first[0])
-    covariates = [term for term in first if term != treatment]
+    covariates = [term for term in (*first, *after) if term != treatment]
     reason = (
         f"The treatment is one term, taken here to be {treatment}, and the covariates go after "
         "the bar, as in 'outcome ~ treatment | covariates'."
     )
-    if len(first) == 1:
-        covariates, reason = others.pop(0), "A formula cannot have more than one '|'."
-    if others:
-        reason += " A fixed effect is a covariate inside C()."
-    return rewrite.then(
-        _formula(outcome, treatment, [*covariates, *_fixed_effects(others)]), reason
-    )
+    if (levels := list(map(_as_levels, after))) != after:
+        reason += f" A number is a slope there: fixest's fixed effects are {' + '.join(levels)}."
+    return rewrite.then(formula_of(outcome, treatment, covariates), reason)
 
 
-def _fixed_effects(parts: Sequence[Sequence[str]]) -> list[str]:
-    return [f"C({term})" if re.fullmatch(_NAME, term) else term for part in parts for term in part]
+def _as_levels(term: str) -> str:
+    return f"C({term})" if re.fullmatch(_NAME, term) else term
 
 
-def _formula(outcome: str, treatment: str, covariates: Sequence[str]) -> str:
-    return f"{outcome} ~ {treatment}" + (f" | {' + '.join(covariates)}" if covariates else "")
-
-
-def _weights(arithmetic: str) -> str:
-    """The code for `weights=` that gives a column, or arithmetic on columns."""
-    if re.fullmatch(_NAME, arithmetic):
-        return literal(arithmetic.strip("`"))
+def _as_python(arithmetic: str) -> str:
+    """The code that gives a column, or arithmetic on columns."""
     column = rf"(?<![\w.]){_NAME}(?![\w.(])"
     return re.sub(column, lambda name: f"data[{literal(name[0].strip('`'))}]", arithmetic)
 

@@ -53,9 +53,9 @@ def _read_survival(call: ast.Call, text: str, scope: Scope) -> Outcome:
     }
     if "time2" in given or len(call.args) + len(given.keys() & {"time", "event"}) > 2:
         raise FormulaError(
-            f"{shortened(text)} has a start and a stop, and delayed entry is not supported. If "
-            "each row is one person, followed from the start of treatment, write "
-            "Surv(stop - start, event). If a person has several rows, reduce them to one first."
+            f"{shortened(text)} has a start and a stop, but neither delayed entry nor a "
+            "treatment that changes over time is supported. Only if each person has one row, "
+            "which starts when the treatment does, write Surv(stop - start, event)."
         )
     unnamed = [name for name in ("time", "event") if name not in given]
     given.update(zip(unnamed, call.args, strict=False))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from tmleformula.errors import FormulaError, shortened
 from tmleformula.formula import habits
 from tmleformula.formula.expression import Expression, Scope
 from tmleformula.formula.outcomes import Outcome, read_outcomes
+from tmleformula.formula.quoting import literal
 from tmleformula.formula.roles import Roles, in_terms_of_arm
 from tmleformula.formula.terms import (
     MAX_CHARACTERS,
@@ -90,7 +92,7 @@ def read_terms(text: str, option: str, scope: Scope, dot: Sequence[str]) -> tupl
         expand(syntax_tree(rewrite.formula, expected), scope, dot)  # Any other fault comes first.
         raise FormulaError(
             f"Cannot read {shortened(text)!r}. {' '.join(rewrite.reasons)} "
-            f"Write {habits.literal(rewrite.formula)}."
+            f"Write {literal(rewrite.formula)}."
         )
 
 
@@ -118,7 +120,8 @@ def _with_advice(error: FormulaError, formula: object, scope: Scope) -> FormulaE
         with _limited_depth():
             rewrite = habits.rewritten(formula, scope)
         if rewrite.reasons:
-            _read_formula(rewrite.formula, scope, ())
+            columns = [*scope.columns, *rewrite.new_columns]
+            _read_formula(rewrite.formula, Scope(columns, scope.caller), ())
             return FormulaError(f"{refusal} {rewrite.advice()}")
     except FormulaError:
         pass  # The rewrite is no better, and the user should hear of what they wrote.
@@ -217,7 +220,24 @@ def _check_separate(roles: Roles) -> None:
                 advice = "Remove that term."
                 if place in ("outcome_model", "missing_model") and expression is roles.exposure:
                     advice = f"Write the {role} there exactly as in the formula."
+                elif role in ("treatment", "instrument") and _is_a_cut(expression):
+                    advice = discontinuity(expression.columns[0])
                 raise FormulaError(
                     f"The term {label(term)} in {place} uses the {role}, "
                     f"{expression.label}. {advice}"
                 )
+
+
+def _is_a_cut(expression: Expression) -> bool:
+    """Whether it says on which side of a value one column lies."""
+    orders = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+    is_ordered = any(isinstance(node, orders) for node in ast.walk(expression.tree()))
+    return is_ordered and len(expression.columns) == 1
+
+
+def discontinuity(running: str) -> str:
+    return (
+        f"A cut-off in {running} assigns it, so no two arms share a value of {running}. Leaving "
+        f"{running} out would compare all rows above the cut-off with all below. The effect at "
+        "the cut-off is a regression discontinuity, which the package rdrobust estimates."
+    )

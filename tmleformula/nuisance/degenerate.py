@@ -10,6 +10,7 @@ from tmleformula.errors import DataError, counted, listed
 from tmleformula.nuisance.basis import Basis
 from tmleformula.nuisance.glm import fit_glm
 from tmleformula.nuisance.task import Predicts, Task
+from tmleformula.sample.assignment import SeparationError
 from tmleformula.sample.record import Labels
 
 # Out of fold, a learner misplaces a few rows near the boundary even under separation.
@@ -68,7 +69,7 @@ def _check_identified(task: Task, basis: Basis, labels: Labels) -> None:
         names = (column.name for column in aliased if not column.sources)
         raise DataError(
             f"The other terms of the {task.name} model determine {listed(names)}, so the effect "
-            f"of {labels.exposure.name} cannot be told from theirs. Remove the terms that do."
+            f"of {labels.exposure.name} cannot be told from theirs."
         )
 
 
@@ -84,7 +85,7 @@ def _check_not_perfect(
                     int(np.bincount(task.arm).argmin()) if len(predictions) == 2 else arm
                 )
                 _check_enough_events(task, basis, task.arm == arm, f"with {rarer}")
-                raise DataError(
+                raise SeparationError(
                     f"The covariates determine who has {who}"
                     f" (complete separation), mostly through {_main_terms(task, basis)}. No "
                     "comparable rows lie in another arm. Remove those terms if they are "
@@ -107,11 +108,11 @@ def _check_enough_events(task: Task, basis: Basis, is_event: Array, rarer: str) 
     """Refuse a separation that the rarer class's small size explains. `rarer` describes it."""
     count, columns = int(min(is_event.sum(), (~is_event).sum())), int(basis.active.sum()) - 1
     if count <= max(_FEW_EVENTS_PER_COLUMN * columns, _FEW_EVENTS):
-        raise DataError(
+        raise (SeparationError if task.predicts is Predicts.EACH_CLASS else DataError)(
             f"The {task.name} model has too few events for so many terms: "
             f"{counted(count, 'row')} {rarer}, for {counted(columns, 'design column')}. It tells "
             f"those rows from all others (complete separation), mostly through "
-            f"{_main_terms(task, basis)}, so no uncertainty can be estimated. Use fewer terms."
+            f"{_main_terms(task, basis)}, so no uncertainty can be estimated."
         )
 
 

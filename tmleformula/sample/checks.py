@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from tmleformula.errors import DataError, listed
-from tmleformula.formula.expression import Expression, quoted
+from tmleformula.errors import DataError, counted, listed
+from tmleformula.formula.evaluate import Evaluator
+from tmleformula.formula.expression import Expression, column_of, quoted
+from tmleformula.formula.factors import Categories
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.table import Table, Values
 from tmleformula.sample import text
 from tmleformula.sample.codes import check_no_codes
 from tmleformula.sample.columns import Read
 from tmleformula.sample.rows import tally
+
+_LOGARITHMS = ("log", "log2", "log10", "np.log", "np.log2", "np.log10")
 
 
 def check_labels(
@@ -56,6 +61,35 @@ def check_measurements(
             if table.n_rows < table.n_source:
                 low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
             check_no_codes(values, low, high, name)
+
+
+def check_no_log_of_zero(roles: Roles, table: Table, *, is_panel: bool) -> None:
+    """Refuse log(y) where y can be 0. Dropping those rows would select on the outcome."""
+    call = None if roles.outcome.column else roles.outcome.core().tree()
+    if not (isinstance(call, ast.Call) and call.args and ast.unparse(call.func) in _LOGARITHMS):
+        return
+    name = column_of(call.args[0]) or ""
+    values = table.columns.get(name)
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "iuf":
+        return
+    if np.nanmin(values) != 0:
+        return
+    message = (
+        f"The outcome {roles.outcome.label} is undefined in "
+        f"{counted(int(np.count_nonzero(values == 0)), 'row')}, where {name} is 0. Dropping those "
+        "would bias the effect, and adding a constant would make it depend on the unit."
+    )
+    if not (is_panel or roles.instrument or roles.time) and _has_arms(roles.treatment, table):
+        message += (
+            f" For a relative effect, write {quoted(name)} as the outcome, and pass "
+            'estimand="rr": the ratio of its means.'
+        )
+    raise DataError(message)
+
+
+def _has_arms(treatment: Expression, table: Table) -> bool:
+    factor = Evaluator(treatment).factor(table)
+    return isinstance(factor, Categories) or len(np.unique([*factor.columns.values()])) == 2
 
 
 def covariate_notes(table: Table, factors: Sequence[Expression]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from tmleformula.errors import DataError, FormulaError, TMLEError, counted, list
 from tmleformula.formula.evaluate import Evaluator
 from tmleformula.formula.expression import Expression
 from tmleformula.formula.factors import Numbers
+from tmleformula.formula.quoting import code_of
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.table import Table
 from tmleformula.formula.terms import Term, label, ordered
@@ -34,11 +35,11 @@ def read_dose(
         return None
     counts = pd.Series(values, copy=False).value_counts()
     if not is_asked:
-        _check_not_arms(counts, name, role, roles.instrument is not None)
+        _check_not_arms(counts, code_of(expression), role, roles.instrument is not None)
     if reference is not None:
         raise TMLEError(
             f"reference= names an arm, and {name} is a dose, with {len(counts):,} different "
-            f"values. Leave it out, or write C({name}) for one arm per value."
+            f"values. Leave it out, or write C({code_of(expression)}) for one arm per value."
         )
     return values.astype(float), Variable(name, (), (name,), reference_is_known=True)
 

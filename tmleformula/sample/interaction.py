@@ -9,9 +9,9 @@ import numpy as np
 from tmleformula.errors import DataError
 from tmleformula.formula.expression import quoted
 from tmleformula.formula.habits import did_advice
+from tmleformula.formula.quoting import code_of, code_of_term
 from tmleformula.formula.roles import Roles
 from tmleformula.formula.table import Table
-from tmleformula.formula.terms import label
 
 _GLANCE = 1000  # The treated among so many rows rule out nearly every covariate.
 
@@ -37,12 +37,9 @@ def check_not_a_product(roles: Roles, table: Table) -> None:
         (first, group), (second, period) = (candidates[term] for term in pair)
         cells = np.unique(2.0 * group + period).tolist()
         if cells == [0, 1, 2, 3] and np.array_equal(treated, group * period):
-            others = [label(term) for term in roles.covariates if term not in pair]
-            outcome = (
-                roles.outcome.label if roles.outcome.column is None else quoted(roles.outcome.label)
-            )
+            others = [code_of_term(term) for term in roles.covariates if term not in pair]
             raise DataError(
                 f"The treatment {roles.treatment.label} is the product of the covariates {first} "
                 f"and {second}, so no untreated row is like a treated one. "
-                + did_advice(outcome, [first, second], others)
+                + did_advice(code_of(roles.outcome), [first, second], others)
             )

@@ -15,7 +15,7 @@ from tmleformula.formula.parse import check_not_grouped, parse
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.table import Table, Values
 from tmleformula.formula.terms import columns_of
-from tmleformula.sample import checks, source
+from tmleformula.sample import checks, groupings, source
 from tmleformula.sample.columns import Read, gappy_integers, read_column
 from tmleformula.sample.covariates import Covariates, snapshot
 from tmleformula.sample.interaction import check_not_a_product
@@ -33,6 +33,7 @@ class Request:
     reference: object = None
     by: tuple[str, ...] = ()
     missing: str = "drop"
+    times: tuple[float, ...] = ()  # The horizons of Surv(), if they were given.
     # Options that give a column's name or an array, such as "weights" and "cluster".
     extras: Mapping[str, Any] = field(default_factory=dict)
     # Roles, such as "treatment", in whose bare column a missing or infinite value has a meaning.
@@ -62,6 +63,7 @@ class Settled:
     covariates: Covariates
     with_gaps: Mapping[str, Read]  # Each role of `allows_gaps` that is a bare column, on all rows.
     n_without_follow_up: int  # Rows that lack the time or the event of Surv().
+    singles: frozenset[str]  # The compared columns that were stored as float32.
 
     def outcome_table(self) -> Table:
         """The outcome's own columns, on the rows where the outcome is known."""
@@ -190,6 +192,7 @@ def _keep_rows(request: Request, roles: Roles, columns: _Columns) -> Settled:
         columns.covariates,
         {role: reads[name] for role, name in may_have_gaps.items()},
         int(np.any([*in_follow_up.values()], axis=0).sum()),
+        frozenset(name for name, read in reads.items() if read.was_single),
     )
 
 
@@ -200,8 +203,13 @@ def _checked(request: Request, settled: Settled, reads: Mapping[str, Read]) -> S
     checks.check_labels(roles, table, settled.outcome_table(), request.by, extras)
     for option, extra in settled.extras.items():
         if option not in ("weights", "time"):  # The others are ids.
-            checks.check_not_rounded(extra.values, extra.name, was_single=extra.whole.was_single)
+            checks.check_not_rounded(
+                extra.values, extra.name, was_single=extra.name in settled.singles
+            )
     variables = [v for role, v in roles.variables().items() if role not in settled.with_gaps]
     checks.check_measurements([*variables, *factors], table, reads)
     check_not_a_product(roles, table)
+    groupings.check_no_id_as_slope(roles, table, extras)
+    groupings.check_strata_are_not_blocks(roles, table, request.by, extras)
+    checks.check_no_log_of_zero(roles, table, is_panel="time" in extras)
     return replace(settled, notes=(*settled.notes, *checks.covariate_notes(table, factors)))

@@ -15,7 +15,7 @@ from tmleformula.formula.contrasts import named_reference
 from tmleformula.formula.evaluate import Evaluator
 from tmleformula.formula.expression import Expression
 from tmleformula.formula.factors import Categories, Numbers, categories
-from tmleformula.formula.habits import literal
+from tmleformula.formula.quoting import code_of, literal
 from tmleformula.formula.table import Table, Values
 from tmleformula.sample.codes import check_no_stray_answers
 from tmleformula.sample.columns import TRUTH, level_name
@@ -47,9 +47,10 @@ def read_outcome(expression: Expression, table: Table) -> tuple[Array, tuple[flo
         elif factor.levels.dtype.kind in "iuf":
             factor = factor.levels.to_numpy()[factor.codes]
         else:
+            choices = (f"I({code_of(expression)} == {literal(str(x))})" for x in factor.levels[:3])
             raise DataError(
                 f"The outcome {name} holds the labels {listed(map(repr, factor.levels))}. "
-                f'Say which is the event, as in I({name} == "{factor.levels[-1]}").'
+                f"Say which is the event, as in {' or '.join(choices)}."
             )
     values = factor.astype(float)
     low, high = float(values.min()), float(values.max())

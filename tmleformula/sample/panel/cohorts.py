@@ -14,7 +14,7 @@ from tmleformula.arrays import Array
 from tmleformula.errors import DataError, listed, shortened
 from tmleformula.formula.expression import quoted
 from tmleformula.formula.factors import Categories
-from tmleformula.formula.habits import literal
+from tmleformula.formula.quoting import literal
 from tmleformula.inference.units import Grouping
 from tmleformula.sample.columns import Read, level_name
 from tmleformula.sample.panel.periods import Periods, distinct, period_names
@@ -61,6 +61,8 @@ def read_cohorts(treatment: Read, name: str, layout: Layout) -> Cohorts:
     is_placed = layout.is_placed
     is_known = is_placed & (codes >= 0)
     truths = _as_truths(values, layout.periods)
+    if truths is None:
+        codes, values = layout.periods.matched(codes, values)
     varying = None if layout.unit is None else varying_unit(codes, layout.unit.codes, is_known)
     if truths is None:
         _check_one_value_per_unit(codes, values, name, layout, varying)
@@ -113,8 +115,8 @@ def _from_indicator(is_on: Array, is_known: Array, name: str, layout: Layout) ->
         raise DataError(
             f"The treatment {name} turns off: for {layout.who(units[row])} it is on in "
             f"{names[cohort[row]]}, and off in {names[layout.period[row]]}. It must stay on, for "
-            "all of a unit's rows. Drop such rows, or give each unit's first treated period, for "
-            "the effect of ever having been treated."
+            "all of a unit's rows. For the effect of ever having been treated, give each unit's "
+            "first treated period."
         )
     return cohort
 
@@ -232,7 +234,6 @@ def _first_periods(values: pd.Index[Any], name: str, layout: Layout) -> Cohorts:
             f"The treatment {name} is read as the first treated period, but it has the type "
             f"{values.dtype} and {periods.column} has {known.dtype}. Give both the same type."
         )
-    values = periods.matched(values)
     codes = np.array([np.count_nonzero(known < value) for value in values], np.int32)
     is_past = codes == len(periods)
     steps = periods.steps_past_the_end(values[is_past])

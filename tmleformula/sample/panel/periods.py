@@ -11,14 +11,13 @@ import pandas as pd
 
 from tmleformula.arrays import Array
 from tmleformula.errors import DataError, listed
-from tmleformula.formula.habits import literal
+from tmleformula.formula.quoting import literal
 from tmleformula.sample.columns import Read, level_name
+from tmleformula.sample.ties import rounding_of_periods, tied_periods
 
 # Each cohort is compared in each period, so the work grows as the square of this.
 _MAX_PERIODS = 1000
 _CENTURY_JUMP = 50  # A step this long may be from FY01 to FY98, which came first.
-_ROUNDING = 2 * float(np.finfo(np.float32).eps)  # Stata, for one, stores numbers as float32.
-_SAME_PERIOD = 0.01  # Of the longest step. Times further apart than that are different periods.
 _STEP_SLACK = 0.1  # Months differ in length by about this share.
 _NUMBER = re.compile(r"\d+")
 _YEAR = re.compile(r"(?:1[6-9]|20)\d\d")
@@ -42,14 +41,17 @@ class Periods:
     def listed(self, codes: Array) -> str:
         return listed(self.names[code] for code in codes)
 
-    def matched(self, values: pd.Index[Any]) -> pd.Index[Any]:
-        """The values, with each that is a period but for rounding replaced by that period."""
-        if not self.are_numbers or _are_whole(self.values.append(values)):
-            return values
+    def matched(self, codes: Array, values: pd.Index[Any]) -> tuple[Array, pd.Index[Any]]:
+        """A column's codes and values, where those that are a period but for rounding are it."""
+        if not self.are_numbers or values.dtype.kind != "f" or not len(values):
+            return codes, values
+        if _are_whole(self.values.append(values)):
+            return codes, values
         known, given = self.values.to_numpy(float), values.to_numpy(float)
         nearest = known[((known[1:] + known[:-1]) / 2).searchsorted(given)]
-        tolerance = min(_ROUNDING * np.abs(known).max(), np.diff(known).min() / 4)
-        return pd.Index(np.where(np.abs(given - nearest) <= tolerance, nearest, given))
+        tolerance = min(rounding_of_periods(known), np.diff(known).min() / 4)
+        is_period = np.abs(given - nearest) <= tolerance
+        return _recoded(codes, np.where(is_period, nearest, tied_periods(given, tolerance)))
 
     def steps_past_the_end(self, values: pd.Index[Any]) -> Array:
         """In which period after the last each later value falls, counting from 1.
@@ -72,7 +74,8 @@ def read_periods(read: Read, column: str, dtype: Any) -> tuple[Periods, Array]:
         order = values.argsort()
         codes, values = np.append(order.argsort(), -1).astype(np.int32)[codes], values[order]
     if values.dtype.kind == "f" and not _are_whole(values):
-        codes, values = _merged_within_rounding(codes, values)
+        numbers = values.to_numpy(float)
+        codes, values = _recoded(codes, tied_periods(numbers, rounding_of_periods(numbers)))
     if not 2 <= len(values) <= _MAX_PERIODS:
         raise DataError(
             f"time={literal(column)} needs from 2 to {_MAX_PERIODS:,} periods, and has "
@@ -92,12 +95,10 @@ def _are_whole(numbers: pd.Index[Any]) -> bool:
     return bool(np.array_equal(numbers, np.round(numbers.to_numpy(float))))
 
 
-def _merged_within_rounding(codes: Array, values: pd.Index[Any]) -> tuple[Array, pd.Index[Any]]:
-    """Sorted times that differ only by rounding, as 0.3 and 0.1 + 0.2 do, are one period."""
-    steps = np.diff(values)
-    tolerance = min(_ROUNDING * np.abs(values).max(), _SAME_PERIOD * steps.max(initial=0))
-    is_new = np.append(True, steps > tolerance)
-    return np.append(is_new.cumsum() - 1, -1).astype(np.int32)[codes], values[is_new]
+def _recoded(codes: Array, values: Array) -> tuple[Array, pd.Index[Any]]:
+    """The codes and the values, once some values have become equal."""
+    merged, found = pd.factorize(values)
+    return np.append(merged, -1).astype(np.int32)[codes], pd.Index(found)
 
 
 def distinct(read: Read) -> tuple[Array, pd.Index[Any]]:

@@ -13,14 +13,14 @@ from tmleformula.design_matrix import Design
 from tmleformula.errors import DataError, FormulaError, counted
 from tmleformula.formula.evaluate import Evaluator
 from tmleformula.formula.factors import Categories
-from tmleformula.formula.habits import literal
 from tmleformula.formula.matrix import DesignBuilder
+from tmleformula.formula.quoting import literal
 from tmleformula.formula.roles import ARM
-from tmleformula.formula.terms import Term, columns_of, label
+from tmleformula.formula.terms import columns_of, label
 from tmleformula.inference.units import Grouping, SamplingDesign, Units
 from tmleformula.sample import variables
 from tmleformula.sample.columns import Read, read_column
-from tmleformula.sample.panel.cohorts import UNKNOWN, Layout, read_cohorts
+from tmleformula.sample.panel.cohorts import UNKNOWN, Layout, read_cohorts, varying_unit
 from tmleformula.sample.panel.periods import read_periods
 from tmleformula.sample.panel.record import Panel
 from tmleformula.sample.panel.sampling import design_of_units, without_periods_as_clusters
@@ -57,16 +57,20 @@ def read_panel(settled: Settled, time_dtype: Any, anticipation: int, *, for_glm:
             notes.append(f"{counted(count, 'row')} dropped for a missing value of {column}.")
             cohort[is_gap] = UNKNOWN
 
+    sampling, sampling_notes = without_periods_as_clusters(settled)
+    is_declared = unit is not None
+    if not is_declared:
+        unit = _recurring_clusters(replace(settled, extras=sampling), period, cohort)
+        layout = replace(layout, unit=unit)
     grid, own_unit = None, None
     if unit is not None:
         own_unit = replace(unit, codes=unit.codes[kept])
-        grid, repeated = _grid(own_unit, period, cohort != UNKNOWN, layout)
+        grid, repeated = _grid(own_unit, period, cohort != UNKNOWN, layout, is_declared=is_declared)
         if repeated is not None:
             notes.append(
                 f"{repeated}, so the rows are read as repeated cross-sections. If those are "
                 "duplicates, drop them."
             )
-    sampling, sampling_notes = without_periods_as_clusters(settled)
     if grid is None:
         if unit is not None and "cluster" not in sampling:
             sampling["cluster"] = sampling["unit"]
@@ -106,19 +110,34 @@ def _check_roles(settled: Settled) -> None:
                 f"{place} is fitted on the untreated alone, so it cannot hold the treatment "
                 f"{roles.treatment.label}. Leave that out."
             )
-        for option in ("time", "unit"):
-            if _is(settled, option, term):
-                raise FormulaError(
-                    f"The term {label(term)} is the {option}, whose fixed effects the differences "
-                    "already remove. Leave it out."
-                )
+    for option in ("time", "unit"):
+        if option in settled.extras:
+            _check_no_fixed_effects(settled, settled.extras[option].name, option)
 
 
-def _is(settled: Settled, option: str, term: Term) -> bool:
-    """Whether a term asks for the fixed effects of the column that is "unit" or "time"."""
-    if option not in settled.extras or list(columns_of(term)) != [settled.extras[option].name]:
-        return False
-    return label(term).startswith("C(") or all(factor.column is not None for factor in term)
+def _check_no_fixed_effects(settled: Settled, column: str, role: str) -> None:
+    for _, term in settled.roles.terms():
+        is_plain = label(term).startswith("C(") or all(factor.column is not None for factor in term)
+        if is_plain and columns_of(term) == (column,):
+            raise FormulaError(
+                f"The term {label(term)} is the {role}, whose fixed effects the differences "
+                "already remove. Leave it out."
+            )
+
+
+def _recurring_clusters(settled: Settled, period: Array, cohort: Array) -> Grouping | None:
+    """Clusters that each lie in one cohort, and that return, are units in all but name.
+
+    Pooled, their levels would enter the effect as soon as their shares of the rows changed.
+    """
+    kept, is_usable = slice(None) if settled.rows is None else settled.rows, cohort != UNKNOWN
+    for way in sorted(read_units(settled).design.clusters, key=lambda way: -len(way.labels)):
+        own = replace(way, codes=way.codes[kept])
+        is_in_one_cohort = varying_unit(cohort, own.codes, is_usable) is None
+        if is_in_one_cohort and _mostly_return(own, period, is_usable):
+            _check_no_fixed_effects(settled, way.name, "unit")
+            return way
+    return None
 
 
 def _mostly_return(unit: Grouping | None, period: Array, is_usable: Array) -> bool:
@@ -128,8 +147,11 @@ def _mostly_return(unit: Grouping | None, period: Array, is_usable: Array) -> bo
     """
     if unit is None:
         return False
-    periods = pd.Series(period[is_usable]).groupby(unit.codes[is_usable])
-    return bool((periods.transform("nunique") > 1).mean() > _SHARE_THAT_RETURNS)
+    units, period = unit.codes[is_usable], period[is_usable]
+    example = np.zeros(len(unit.labels), period.dtype)
+    example[units] = period
+    returns = np.bincount(units, period != example[units]) > 0
+    return bool(np.count_nonzero(returns[units]) > _SHARE_THAT_RETURNS * len(units))
 
 
 def _unit(settled: Settled) -> Grouping | None:
@@ -166,7 +188,7 @@ def _where_treatment_is_read(settled: Settled, layout: Layout) -> Layout:
 
 
 def _grid(
-    unit: Grouping, period: Array, is_usable: Array, layout: Layout
+    unit: Grouping, period: Array, is_usable: Array, layout: Layout, *, is_declared: bool
 ) -> tuple[Array | None, str | None]:
     """Each period's and unit's row, or else an example of a unit with several in one period."""
     rows = np.flatnonzero(is_usable)
@@ -175,6 +197,8 @@ def _grid(
     grid[places] = rows
     if (n_seen := np.count_nonzero(grid >= 0)) == len(rows):
         return grid, None
+    if not is_declared:  # The user has said that they are cross-sections.
+        return None, None
     is_extra = grid[places] != rows
     row, n_repeated = rows[is_extra.argmax()], len(np.unique(grid[places][is_extra]))
     when = layout.periods.names[period[row]]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.errors import listed
-from tmleformula.formula.habits import literal
+from tmleformula.formula.quoting import literal
 from tmleformula.sample.panel.cohorts import Layout, varying_unit
 from tmleformula.sample.settle import Settled
 

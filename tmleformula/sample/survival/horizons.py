@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.errors import DataError
+from tmleformula.errors import DataError, counted
 from tmleformula.sample.record import Sample
 
 # By default every arm has this many rows, and this share of its rows, left at a horizon. Beyond
@@ -29,15 +29,20 @@ def default_horizons(sample: Sample, groups: Array | None = None) -> tuple[float
     assert sample.time is not None
     is_event = sample.outcome == 1
     cells = sample.arm if groups is None else groups * sample.n_arms + sample.arm
-    reaches = [_reach(sample.time[cells == c], is_event[cells == c]) for c in np.unique(cells)]
+    found, sizes = np.unique(cells, return_counts=True)
+    reaches = [_reach(sample.time[cells == c], is_event[cells == c]) for c in found]
     first_event, enough_events = np.max(reaches, axis=0)[:2]
     latest, well_followed = np.min(reaches, axis=0)[2:]
     if latest < first_event or latest <= 0:
+        late, short = (
+            f"{sample.labels.arm(found[cell] % sample.n_arms)} ({counted(sizes[cell], 'row')})"
+            for cell in (np.argmax(reaches, axis=0)[0], np.argmin(reaches, axis=0)[2])
+        )
         raise DataError(
             f"There is no time at which every arm{'' if groups is None else ' of every group'} has "
-            f"had an event and still has enough rows at risk: one has its first event at "
-            f"{sample.labels.time} = {written_time(first_event)}, and one has few rows left after "
-            f"{written_time(max(latest, 0))}. Choose the horizons yourself, with times=."
+            f"had an event and still has enough rows at risk: {late} has its first event at "
+            f"{sample.labels.time} = {written_time(first_event)}, and {short} has few rows left "
+            f"after {written_time(max(latest, 0))}."
         )
     latest = min(latest, max(well_followed, enough_events)) or latest
     times = _round_times(latest, _MOST_HORIZONS)
@@ -98,13 +103,13 @@ def check_horizons(sample: Sample, horizons: Sequence[float]) -> None:
                 f"The follow-up of the arm {who} ends at {labels.time} = "
                 f"{written_time(times.max())}, so nobody is left in it at the horizon "
                 f"{written_time(last)}. Choose earlier times=, in the units of {labels.time} "
-                "(days, for a duration), or leave times= out."
+                "(days, for a duration)."
             )
         if events.min() > first:
             raise DataError(
                 f"The arm {who} has its first event at {labels.time} = "
                 f"{written_time(events.min())}, so its risk at the horizon {written_time(first)} "
-                "has no standard error. Choose later times=, or leave times= out."
+                "has no standard error. Choose later times=."
             )
 
 

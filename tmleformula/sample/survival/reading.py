@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,20 @@ import pandas as pd
 from tmleformula.arrays import Array
 from tmleformula.errors import DataError, FormulaError, TMLEError, counted, listed
 from tmleformula.formula.evaluate import Evaluator
-from tmleformula.formula.expression import Expression, quoted
+from tmleformula.formula.expression import Expression
 from tmleformula.formula.factors import Categories
+from tmleformula.formula.quoting import code_of
 from tmleformula.formula.table import Table
 from tmleformula.sample.columns import TRUTH, level_name
 from tmleformula.sample.record import Sample
 from tmleformula.sample.settle import Settled
+from tmleformula.sample.ties import tied_times
 
 _MOST_CAUSES = 10  # A status with more values than this is a measurement, and not a list of causes.
 _STRAY_GAPS = 0.05  # A share of rows without a time or an event that is too small to be a pattern.
 _ENOUGH_PEOPLE = 20  # So many clusters do not all end in their only event by chance.
-_NOT_AN_EVENT = re.compile(r"(is_?)?(cens|censor|censored|censoring|alive|survived)", re.IGNORECASE)
+# In such a column 1 is as often the rows without an event, as in CDISC's CNSR, as those with one.
+_NOT_AN_EVENT = re.compile(r"cnsr|(?<!un)censor|cens(?![a-z])|alive|^(is_?)?(surviv(ed|or)|living)")
 
 
 def check_survival_call(outcomes: Sequence[Settled], missing: str, *, has_durations: bool) -> None:
@@ -58,7 +61,7 @@ def check_has_arms(treatment: Expression, table: Table) -> None:
     if isinstance(factor, Categories) or len(factor.columns) > 1:
         return
     if (count := len(np.unique(list(factor.columns.values())))) > 2:
-        name = _code(treatment)
+        name = code_of(treatment)
         raise DataError(
             f"Surv() compares arms, and the treatment {treatment.label} has {count:,} different "
             f"numbers. A dose has no single curve for each arm. Write C({name}) for one arm per "
@@ -66,13 +69,20 @@ def check_has_arms(treatment: Expression, table: Table) -> None:
         )
 
 
-def read_survival(time: Expression, event: Expression, table: Table) -> tuple[Array, Array]:
+def read_survival(settled: Settled, horizons: Sequence[float]) -> tuple[Array, Array]:
     """Each row's time, with a duration in days, and 1 if it ended in the event or else 0."""
-    times, status = _read_time(time, event, table), _read_status(time, event, table)
-    values = np.unique(status).tolist()
-    if not set(values) <= {0, 1}:
-        raise DataError(_why_not_a_status(time, event, values, times))
-    if values == [0]:
+    time, event, table = settled.roles.time, settled.roles.outcome, settled.table
+    assert time is not None
+    was_single = not settled.singles.isdisjoint(time.columns)
+    times = tied_times(_read_time(time, event, table), horizons, was_single=was_single)
+    if negative := np.count_nonzero(times < 0):
+        raise DataError(
+            f"The time {time.label} is negative in {counted(int(negative), 'row')}, down to "
+            f"{times.min():g}. It must count from the start of treatment: correct those rows, "
+            "or drop them if their follow-up ended before that."
+        )
+    status = _read_status(time, event, table, times)
+    if not status.any():
         raise DataError(
             f"There are no events: {event.label} is 0, which means censored, in all "
             f"{len(status):,} rows."
@@ -96,29 +106,31 @@ def check_follow_up(sample: Sample, n_without_follow_up: int) -> None:
     times = rows.groupby("cluster").time
     is_event = (sample.outcome == 1) & (times.transform("size") > 1)
     is_last = rows.time == times.transform("max")
-    if is_event.sum() >= _ENOUGH_PEOPLE and is_last[is_event].all() and not rows.duplicated().any():
+    if is_event.sum() < _ENOUGH_PEOPLE or not is_last[is_event].all() or rows.duplicated().any():
+        return
+    found = (
+        f"In every cluster of {sample.units.design.clusters[0].name!r}, only the last "
+        f"{labels.time} can have an event, so the table seems to have a row for each person "
+        "and period."
+    )
+    if changing := int((pd.Series(sample.arm).groupby(rows.cluster).nunique() > 1).sum()):
         raise DataError(
-            f"In every cluster of {sample.units.design.clusters[0].name!r}, only the last "
-            f"{labels.time} can have an event, so the table seems to have a row for each person "
-            "and period. Surv() needs one row for each person: keep each one's last."
+            f"{found} {labels.treatment.name} changes within {changing:,} of them. That is a "
+            "treatment over time, which Surv() cannot analyse: with one row for each person, the "
+            "time survived while waiting for it would count as its effect."
         )
-
-
-def event_notes(sample: Sample) -> Iterator[str]:
-    name = sample.labels.outcome
-    if _NOT_AN_EVENT.fullmatch(name):
-        yield (
-            f"{name} = 1 is taken as the event. If it marks the rows without one, write "
-            f"Surv({sample.labels.time}, {name} == 0)."
-        )
+    raise DataError(
+        f"{found} Surv() needs one row for each person, with the covariates of the first, and the "
+        "time and the event of the last."
+    )
 
 
 def _read_time(time: Expression, event: Expression, table: Table) -> Array:
     if time.column is not None and table.columns[time.column].dtype.kind == "M":
         raise DataError(
             f"The time {time.label} holds dates, and Surv() needs how long each row was followed. "
-            f"Subtract the date on which that began, as in Surv({_code(time)} - start, "
-            f"{_code(event)})."
+            f"Subtract the date on which that began, as in Surv({code_of(time)} - start, "
+            f"{code_of(event)})."
         )
     factor = _evaluate(time, table)
     if isinstance(factor, Categories):
@@ -126,27 +138,22 @@ def _read_time(time: Expression, event: Expression, table: Table) -> Array:
             f"The time {time.label} must be numbers or durations, but holds the labels "
             f"{listed(map(repr, factor.levels))}."
         )
-    if negative := np.count_nonzero(factor < 0):
-        raise DataError(
-            f"The time {time.label} is negative in {counted(int(negative), 'row')}, down to "
-            f"{factor.min():g}. It must count from the start of treatment: correct those rows, "
-            "or drop them if their follow-up ended before that."
-        )
     return factor
 
 
-def _read_status(time: Expression, event: Expression, table: Table) -> Array:
+def _read_status(time: Expression, event: Expression, table: Table, times: Array) -> Array:
     factor = _evaluate(event, table)
-    if not isinstance(factor, Categories):
-        return factor
-    words = [str(level).lower() for level in factor.levels]
-    if not all(word in TRUTH for word in words):
-        raise DataError(
-            f"The event {event.label} holds the labels {listed(map(repr, factor.levels))}. Say "
-            f"which is the event, as in Surv({_code(time)}, {_code(event)} == "
-            f"{factor.levels[-1]!r}). Every other row then counts as censored."
-        )
-    return np.array([TRUTH[word] for word in words], float)[factor.codes]
+    if isinstance(factor, Categories):
+        values = factor.levels.tolist()
+        truths = [TRUTH.get(str(level).lower()) for level in values]
+        status = None if None in truths else np.array(truths, float)[factor.codes]
+    else:
+        values = np.unique(factor).tolist()
+        status = factor if set(values) <= {0, 1} else None
+    is_misnamed = event.column is not None and bool(_NOT_AN_EVENT.search(event.column.lower()))
+    if status is None or is_misnamed:
+        raise DataError(_why_not_a_status(time, event, values, times, is_misnamed=is_misnamed))
+    return status
 
 
 def _evaluate(expression: Expression, table: Table) -> Array | Categories:
@@ -161,28 +168,34 @@ def _evaluate(expression: Expression, table: Table) -> Array | Categories:
 
 
 def _why_not_a_status(
-    time: Expression, event: Expression, values: list[float], times: Array
+    time: Expression, event: Expression, values: list[object], times: Array, *, is_misnamed: bool
 ) -> str:
-    names = [level_name(value) for value in values[:_MOST_CAUSES]]
-    found, start = f"The event {event.label} takes the values {listed(names)}", _code(time)
+    """Which value is the event cannot be told, so none is preferred."""
+    are_labels = isinstance(values[0], str)
+    names = [repr(v) if are_labels else level_name(v) for v in values[: _MOST_CAUSES + 1]]
+    found = f"The event {event.label} {'holds the labels' if are_labels else 'takes the values'} "
+    found, start, status = found + listed(names), code_of(time), code_of(event)
     if len(values) > 2 and np.isin(times, (0, 1)).all():
-        return f"{found}, and the time only 0 and 1. Write Surv({_code(event)}, {start})."
+        return f"{found}, and the time only 0 and 1. Write Surv({status}, {start})."
     if len(values) <= 2:
-        return (
-            f"{found}, and Surv() needs 1 for an event and 0 for censoring. Say which value is "
-            f"the event, as in Surv({start}, {_code(event)} == {names[-1]})."
-        )
+        doubt = "its name suggests that it marks the rows without one"
+        doubt = doubt if is_misnamed else "Surv() must know which of them is the event"
+        choices = (f"Surv({start}, {status} == {name}) if {name} is the event" for name in names)
+        return f"{found}, and {doubt}. Write {', or '.join(choices)}."
     if len(values) > _MOST_CAUSES:
         return (
             f"{found}. It must be 1 where the time ends in the event, and 0 where it is censored."
         )
+    if is_misnamed and values[0] == 0:
+        return (
+            f"{found}. If 0 is the event and the others are reasons for censoring, as in CDISC's "
+            f"tables, write Surv({start}, {status} == 0)."
+        )
+    first_event = f"With the values of all events listed, Surv({start}, {status}.isin([...]))"
+    if values[0] == 0:
+        first_event = f"If 0 alone means censored, Surv({start}, {status} != 0)"
     return (
-        f"{found}, and competing risks are not supported. If {names[0]} means censored, "
-        f"Surv({start}, {_code(event)} != {names[0]}) is the time to the first event of any kind. "
-        "Counting the other causes as censoring would overstate one cause's risk."
+        f"{found}, and competing risks are not supported. {first_event} is the time to the first "
+        "event of any kind. Counting the other causes as censoring would overstate one cause's "
+        "risk."
     )
-
-
-def _code(expression: Expression) -> str:
-    """As it can be written inside Surv()."""
-    return expression.label if expression.column is None else quoted(expression.column)
