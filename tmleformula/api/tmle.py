@@ -16,6 +16,7 @@ from tmleformula.parallel import computing
 from tmleformula.results.outcomes import several_outcomes
 from tmleformula.results.survival import SurvivalResult
 from tmleformula.results.tmle import TMLEResult, warn_of_poor_overlap
+from tmleformula.sample.assignment import explaining_separation
 from tmleformula.sample.build import build_study
 from tmleformula.sample.settle import Request, settle
 from tmleformula.sample.survival.reading import check_survival_call
@@ -156,6 +157,7 @@ def tmle(
         reference=reference,
         by=options.read_by(by),
         missing=options.choice("missing", missing, ("drop", "raise", "model")),
+        times=asked.times or (),
         extras=options.read_sampling(weights, cluster, strata),
     )
     caller = sys._getframe(1)
@@ -172,7 +174,7 @@ def tmle(
         as_dose = asked.estimand.name == "slope"
         for settled in outcomes:
             where = f"For the outcome {settled.roles.outcome.label}:" if len(outcomes) > 1 else ""
-            with naming(where, where):
+            with naming(where, where), explaining_separation(settled):
                 study = build_study(request, settled, for_glm=learning.is_glm, as_dose=as_dose)
                 own = with_horizons(study, asked) if has_survival else asked
                 twin = analyses[0] if analyses else None

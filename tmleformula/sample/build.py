@@ -27,12 +27,7 @@ from tmleformula.sample.sampling import (
     sampling_notes,
 )
 from tmleformula.sample.settle import Request, Settled
-from tmleformula.sample.survival.reading import (
-    check_follow_up,
-    check_has_arms,
-    event_notes,
-    read_survival,
-)
+from tmleformula.sample.survival.reading import check_follow_up, check_has_arms, read_survival
 
 
 @dataclass(frozen=True)
@@ -82,7 +77,6 @@ def build_study(request: Request, settled: Settled, *, for_glm: bool, as_dose: b
     notes = (*settled.notes, *labels.treatment.notes, *sampling_notes(sample.units))
     if sample.time is not None:
         check_follow_up(sample, settled.n_without_follow_up)
-        notes = (*notes, *event_notes(sample))
     if sample.dose is not None:  # Which has no model of being observed.
         notes = tuple(note.replace(KEEP_OUTCOMES, "Impute, and use pool(),") for note in notes)
     if sample.units.design.strata is not None:
@@ -103,7 +97,7 @@ def _assemble(request: Request, settled: Settled, for_glm: bool, as_dose: bool) 
         outcome, outcome_values = variables.read_outcome(roles.outcome, settled.outcome_table())
     else:
         check_has_arms(roles.treatment, table)
-        (time, outcome), outcome_values = read_survival(roles.time, roles.outcome, table), (0, 1)
+        (time, outcome), outcome_values = read_survival(settled, request.times), (0, 1)
         as_dose = False
     outcome = settled.with_stand_ins(outcome)
 
