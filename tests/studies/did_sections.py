@@ -48,15 +48,14 @@ DESIGNS = {
 
 
 def trial(rng, cluster="state", draw=sections, **design):
-    """The estimate, and whether it covers: within states, and pooled over them."""
+    """The estimate, and whether it covers."""
     table = draw(rng, **design)
     table = table.assign(treated=table.groupby("state").post.transform("max"))
     table = table.assign(household=table.index // 3)
-    results = (
-        tmle_did("y ~ treated | x", table, unit=unit, time="t", cluster=cluster).summary_frame()
-        for unit in ("state", None)
-    )
-    return [(r.estimate.item(), r.conf_low.item() < 1 < r.conf_high.item()) for r in results]
+    row = tmle_did(
+        "y ~ treated | x", table, unit="state", time="t", cluster=cluster
+    ).summary_frame()
+    return row.estimate.item(), row.conf_low.item() < 1 < row.conf_high.item()
 
 
 def main(runs):
@@ -64,7 +63,7 @@ def main(runs):
         [name, *repeat(name, partial(trial, **design), runs, -1)[0].mean(axis=0).ravel()]
         for name, design in DESIGNS.items()
     ]
-    headers = ["Design", "With unit=: mean", "Coverage", "Pooled: mean", "Coverage"]
+    headers = ["Design", "Mean", "Coverage"]
     print(tabulate(rows, headers, "pipe", floatfmt=".3f"))
 
 

@@ -142,9 +142,10 @@ def tmle_did(
     >>> from causaldata import castle
     >>> from tmleformula import tmle_did
     >>> df = castle.load_pandas().data
-    >>> res = tmle_did("l_homicide ~ post | poverty", df, unit="sid", time="year")
+    >>> df["law"] = df.groupby("sid").lag0.cummax()
+    >>> res = tmle_did("l_homicide ~ law", df, unit="sid", time="year")
     >>> list(res.by_cohort().params.index)[:2]
-    ['cohort[2006]', 'cohort[2007]']
+    ['cohort[2005]', 'cohort[2006]']
     """
     learning = options.read_learning(
         learner=learner, family=None, folds=folds, repeats=repeats, seed=seed, n_jobs=n_jobs

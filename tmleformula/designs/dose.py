@@ -11,6 +11,7 @@ from tmleformula.arrays import Array, map_blocks
 from tmleformula.design_matrix import Design
 from tmleformula.designs.contract import Options, StudyDesign, undefined
 from tmleformula.errors import DataError, EstimationError, TMLEError
+from tmleformula.formula.quoting import as_code
 from tmleformula.inference.estimate import Estimate
 from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.fit import Fit, Fits
@@ -40,7 +41,7 @@ def prepare(sample: Sample, options: Options) -> Options:
     if options.estimand.name not in ("ate", "slope"):
         raise TMLEError(
             f'estimand="{options.estimand.name}" needs arms, and {name} is a dose. Leave it out '
-            f"for the effect of one more unit, or make two arms, as in I({name} > c)."
+            f"for the effect of one more unit, or make two arms: I({as_code(name)} > c)."
         )
     if sample.observed is not None:
         raise TMLEError(f'missing="model" cannot apply: {no_arms}. Leave it out, or use pool().')
@@ -89,7 +90,7 @@ def estimate(sample: Sample, fits: Fits, options: Options) -> Estimate:
     ):
         raise EstimationError(
             f"The covariates determine {sample.labels.exposure.name}{sample.labels.within}, so "
-            "its effect cannot be told from theirs. Remove the terms that do."
+            "its effect cannot be told from theirs."
         )
     dose, outcome = residuals(sample, fits)
     squares = sample.weights * dose**2

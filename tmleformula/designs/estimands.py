@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tmleformula.errors import DataError, EstimationError, TMLEError, listed
+from tmleformula.formula.quoting import as_code
 from tmleformula.inference.estimate import Estimate, Rule
 from tmleformula.sample.cells import contrast_df
 from tmleformula.sample.columns import level_name
@@ -128,7 +129,7 @@ def check_suits_outcome(estimand: Estimand, sample: Sample) -> None:
         low, high = map(level_name, sample.outcome_values)
         raise DataError(
             f"{name} takes the two values {low} and {high}, so its means depend on that coding. "
-            f"For risks, write I({name} == {high})."
+            f"For risks, write I({as_code(name)} == {high})."
         )
     if needs_risks and not sample.is_binary:
         kind, other = ("ratio", "rr") if estimand.is_ratio else ("difference", "ate")

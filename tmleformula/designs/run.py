@@ -118,8 +118,7 @@ def targeted(fitted: Run, options: Options) -> Run:
         if (is_empty := ~(overlap.effective_sizes > 0)).any():
             raise EstimationError(
                 f"No row of the arm {sample.labels.arm(int(is_empty.argmax()))}"
-                f"{sample.labels.within} is like enough others to check its prediction by. Use "
-                "fewer terms or levels."
+                f"{sample.labels.within} is like enough others to check its prediction by."
             )
         is_one_difference = options.estimand.is_difference and sample.n_arms == 2
         default = choose_fluctuation(overlap, is_one_difference=is_one_difference)

@@ -102,8 +102,7 @@ def fit_glm(task: Task, basis: Basis | None = None) -> GLM:
         solution = solve(basis, task.family, task.response, task.weights)
     except EstimationError as error:
         raise EstimationError(
-            f"The {task.name} model ({task.family.name}) could not be fitted. {error} "
-            "Try fewer terms, or another family."
+            f"The {task.name} model ({task.family.name}) could not be fitted. {error}"
         ) from None
     predictions = np.empty((task.n_outputs, task.design.n_rows))
 

@@ -56,9 +56,11 @@ class DiDResult(Estimates):
     --------
     >>> from causaldata import castle
     >>> from tmleformula import tmle_did
-    >>> res = tmle_did("l_homicide ~ post", castle.load_pandas().data, unit="sid", time="year")
+    >>> df = castle.load_pandas().data
+    >>> df["law"] = df.groupby("sid").lag0.cummax()
+    >>> res = tmle_did("l_homicide ~ law", df, unit="sid", time="year")
     >>> res.params.round(4).to_dict()
-    {'post': 0.0174}
+    {'law': 0.0968}
     """
 
     _analysis: DidAnalysis
@@ -96,7 +98,9 @@ class DiDResult(Estimates):
         --------
         >>> from causaldata import castle
         >>> from tmleformula import tmle_did
-        >>> res = tmle_did("l_homicide ~ post", castle.load_pandas().data, unit="sid", time="year")
+        >>> df = castle.load_pandas().data
+        >>> df["law"] = df.groupby("sid").lag0.cummax()
+        >>> res = tmle_did("l_homicide ~ law", df, unit="sid", time="year")
         >>> list(res.event_study((-2, 1)).params.index)
         ['event_time[-2]', 'event_time[0]', 'event_time[1]']
         """
@@ -135,9 +139,11 @@ class DiDResult(Estimates):
         --------
         >>> from causaldata import castle
         >>> from tmleformula import tmle_did
-        >>> res = tmle_did("l_homicide ~ post", castle.load_pandas().data, unit="sid", time="year")
+        >>> df = castle.load_pandas().data
+        >>> df["law"] = df.groupby("sid").lag0.cummax()
+        >>> res = tmle_did("l_homicide ~ law", df, unit="sid", time="year")
         >>> res.pretrend_test().left_out
-        ('event_time[-10]', 'event_time[-9]')
+        ('event_time[-9]', 'event_time[-8]')
         """
         with computing():
             return pretrend_test(self._analysis)
@@ -156,7 +162,9 @@ class DiDResult(Estimates):
         --------
         >>> from causaldata import castle
         >>> from tmleformula import tmle_did
-        >>> res = tmle_did("l_homicide ~ post", castle.load_pandas().data, unit="sid", time="year")
+        >>> df = castle.load_pandas().data
+        >>> df["law"] = df.groupby("sid").lag0.cummax()
+        >>> res = tmle_did("l_homicide ~ law", df, unit="sid", time="year")
         >>> list(res.compare().index)
         ['Unadjusted', 'TWFE', 'G-computation', 'IPW', 'AIPW', 'TMLE']
         """
@@ -187,7 +195,9 @@ class DiDResult(Estimates):
         --------
         >>> from causaldata import castle
         >>> from tmleformula import tmle_did
-        >>> res = tmle_did("l_homicide ~ post", castle.load_pandas().data, unit="sid", time="year")
+        >>> df = castle.load_pandas().data
+        >>> df["law"] = df.groupby("sid").lag0.cummax()
+        >>> res = tmle_did("l_homicide ~ law", df, unit="sid", time="year")
         >>> res.plot_event_study().get_ylabel()
         'Effect on l_homicide'
         """

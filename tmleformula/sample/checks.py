@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from tmleformula.errors import DataError, listed
-from tmleformula.formula.expression import Expression, quoted
+from tmleformula.errors import DataError, counted, listed
+from tmleformula.formula.evaluate import Evaluator
+from tmleformula.formula.expression import Expression, column_of, quoted
+from tmleformula.formula.factors import Categories
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.table import Table, Values
 from tmleformula.sample import text
 from tmleformula.sample.codes import check_no_codes
 from tmleformula.sample.columns import Read
 from tmleformula.sample.rows import tally
+
+_LOGARITHMS = ("log", "log2", "log10", "np.log", "np.log2", "np.log10")
 
 
 def check_labels(
@@ -39,8 +44,6 @@ def check_labels(
     for option, (name, values) in extras.items():
         if option != "weights":  # Which can be no text at all.
             text.check_no_missing_text(values, name, f"{option.split()[0]}=")
-        if option not in ("weights", "time"):  # The others are ids.
-            _check_not_rounded(values, name)
 
 
 def check_measurements(
@@ -60,6 +63,35 @@ def check_measurements(
             check_no_codes(values, low, high, name)
 
 
+def check_no_log_of_zero(roles: Roles, table: Table, *, is_panel: bool) -> None:
+    """Refuse log(y) where y can be 0. Dropping those rows would select on the outcome."""
+    call = None if roles.outcome.column else roles.outcome.core().tree()
+    if not (isinstance(call, ast.Call) and call.args and ast.unparse(call.func) in _LOGARITHMS):
+        return
+    name = column_of(call.args[0]) or ""
+    values = table.columns.get(name)
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "iuf":
+        return
+    if np.nanmin(values) != 0:
+        return
+    message = (
+        f"The outcome {roles.outcome.label} is undefined in "
+        f"{counted(int(np.count_nonzero(values == 0)), 'row')}, where {name} is 0. Dropping those "
+        "would bias the effect, and adding a constant would make it depend on the unit."
+    )
+    if not (is_panel or roles.instrument or roles.time) and _has_arms(roles.treatment, table):
+        message += (
+            f" For a relative effect, write {quoted(name)} as the outcome, and pass "
+            'estimand="rr": the ratio of its means.'
+        )
+    raise DataError(message)
+
+
+def _has_arms(treatment: Expression, table: Table) -> bool:
+    factor = Evaluator(treatment).factor(table)
+    return isinstance(factor, Categories) or len(np.unique([*factor.columns.values()])) == 2
+
+
 def covariate_notes(table: Table, factors: Sequence[Expression]) -> Iterator[str]:
     names = [name for factor in factors for name in factor.imputed_columns(table.scope)]
     masks = {name: np.asarray(pd.isna(table.columns[name])) for name in names if name != ARM}
@@ -69,11 +101,13 @@ def covariate_notes(table: Table, factors: Sequence[Expression]) -> Iterator[str
     yield from text.missing_text_notes(table, factors)
 
 
-def _check_not_rounded(ids: Values, name: str) -> None:
+def check_not_rounded(ids: Values, name: str, *, was_single: bool) -> None:
     """Refuse floats so large that not every whole number has one."""
     if not isinstance(ids, np.ndarray) or ids.dtype.kind != "f":
         return
-    if float(np.abs(ids).max()) > 2 ** (np.finfo(ids.dtype).nmant + 1):
+    if float(np.abs(ids).max()) > 2 ** (
+        np.finfo(np.float32 if was_single else ids.dtype).nmant + 1
+    ):
         raise DataError(
             f"The ids in {name!r} are too long for floats, which round them, so different ones "
             "may have merged. Read the column again as text, as with "

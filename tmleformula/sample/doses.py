@@ -10,6 +10,7 @@ from tmleformula.errors import DataError, FormulaError, TMLEError, counted, list
 from tmleformula.formula.evaluate import Evaluator
 from tmleformula.formula.expression import Expression
 from tmleformula.formula.factors import Numbers
+from tmleformula.formula.quoting import as_code, code_of
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.table import Table
 from tmleformula.formula.terms import Term, label, ordered
@@ -34,11 +35,11 @@ def read_dose(
         return None
     counts = pd.Series(values, copy=False).value_counts()
     if not is_asked:
-        _check_not_arms(counts, name, role, roles.instrument is not None)
+        _check_not_arms(counts, code_of(expression), role, roles.instrument is not None)
     if reference is not None:
         raise TMLEError(
             f"reference= names an arm, and {name} is a dose, with {len(counts):,} different "
-            f"values. Leave it out, or write C({name}) for one arm per value."
+            f"values. Leave it out, or write C({code_of(expression)}) for one arm per value."
         )
     return values.astype(float), Variable(name, (), (name,), reference_is_known=True)
 
@@ -72,7 +73,7 @@ def _check_not_arms(counts: pd.Series[int], name: str, role: str, has_instrument
         values = np.sort(counts.index)
         as_arms = f"C({name}) for one arm per value"
         if has_instrument:
-            as_arms = f"I({name} > {level_name(values[0])}) for two arms"
+            as_arms = f"I({as_code(name)} > {level_name(values[0])}) for two arms"
         raise DataError(
             f"The {role} {name} has the {len(counts)} values {listed(map(level_name, values))}, "
             f"which may be codes or amounts. Write {as_arms}, or {as_dose}."

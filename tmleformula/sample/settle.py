@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from tmleformula.formula.parse import check_not_grouped, parse
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.table import Table, Values
 from tmleformula.formula.terms import columns_of
-from tmleformula.sample import checks, source
+from tmleformula.sample import checks, groupings, source
 from tmleformula.sample.columns import Read, gappy_integers, read_column
 from tmleformula.sample.counts import rows_of_counts
 from tmleformula.sample.covariates import Covariates, snapshot
@@ -34,6 +34,7 @@ class Request:
     reference: object = None
     by: tuple[str, ...] = ()
     missing: str = "drop"
+    times: tuple[float, ...] = ()  # The horizons of Surv(), if they were given.
     # Options that give a column's name or an array, such as "weights" and "cluster".
     extras: Mapping[str, Any] = field(default_factory=dict)
     # Roles, such as "treatment", in whose bare column a missing or infinite value has a meaning.
@@ -63,6 +64,7 @@ class Settled:
     covariates: Covariates
     with_gaps: Mapping[str, Read]  # Each role of `allows_gaps` that is a bare column, on all rows.
     n_without_follow_up: int  # Rows that lack the time or the event of Surv().
+    singles: frozenset[str]  # The compared columns that were stored as float32.
 
     def outcome_table(self) -> Table:
         """The outcome's own columns, on the rows where the outcome is known."""
@@ -120,10 +122,21 @@ def settle(request: Request, data: Any, caller: Mapping[str, Any]) -> list[Settl
     kept_columns = snapshot({name: series[name] for name in in_covariates})
     covariates = Covariates(kept_columns, len(index), tuple(names), by_outcome[0].term_columns())
 
-    reads = {name: read_column(values, name) for name, values in series.items()}
+    compared = {*_compared_columns(by_outcome), *request.by}
+    compared.update(name for option, name in extras.items() if option != "weights")
+    reads = {name: read_column(s, name, is_compared=name in compared) for name, s in series.items()}
     columns = _Columns(reads, index, extras, covariates, scope)
     kept = [_keep_rows(request, roles, columns) for roles in by_outcome]
     return [_checked(request, settled, columns.reads) for settled in kept]
+
+
+def _compared_columns(by_outcome: Sequence[Roles]) -> Iterator[str]:
+    """All the formula's columns but those that are only a bare outcome or a bare covariate."""
+    for roles in by_outcome:
+        for role, variable in roles.variables().items():
+            yield from variable.columns if role != "outcome" or variable.column is None else ()
+    for factor in by_outcome[0].factors():
+        yield from factor.columns if factor.column is None else ()
 
 
 def _with_table_names(request: Request, scope: Scope) -> Request:
@@ -183,6 +196,7 @@ def _keep_rows(request: Request, roles: Roles, columns: _Columns) -> Settled:
         columns.covariates,
         {role: reads[name] for role, name in may_have_gaps.items()},
         int(np.any([*in_follow_up.values()], axis=0).sum()),
+        frozenset(name for name, read in reads.items() if read.was_single),
     )
 
 
@@ -191,7 +205,15 @@ def _checked(request: Request, settled: Settled, reads: Mapping[str, Read]) -> S
     roles, table, factors = settled.roles, settled.table, settled.roles.factors()
     extras = {option: (extra.name, extra.values) for option, extra in settled.extras.items()}
     checks.check_labels(roles, table, settled.outcome_table(), request.by, extras)
+    for option, extra in settled.extras.items():
+        if option not in ("weights", "time"):  # The others are ids.
+            checks.check_not_rounded(
+                extra.values, extra.name, was_single=extra.name in settled.singles
+            )
     variables = [v for role, v in roles.variables().items() if role not in settled.with_gaps]
     checks.check_measurements([*variables, *factors], table, reads)
     check_not_a_product(roles, table)
+    groupings.check_no_id_as_slope(roles, table, extras)
+    groupings.check_strata_are_not_blocks(roles, table, request.by, extras)
+    checks.check_no_log_of_zero(roles, table, is_panel="time" in extras)
     return replace(settled, notes=(*settled.notes, *checks.covariate_notes(table, factors)))

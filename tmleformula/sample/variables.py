@@ -15,7 +15,7 @@ from tmleformula.formula.contrasts import named_reference
 from tmleformula.formula.evaluate import Evaluator
 from tmleformula.formula.expression import Expression
 from tmleformula.formula.factors import Categories, Numbers, categories
-from tmleformula.formula.habits import literal
+from tmleformula.formula.quoting import as_code, code_of, literal
 from tmleformula.formula.table import Table, Values
 from tmleformula.sample.codes import check_no_stray_answers
 from tmleformula.sample.columns import TRUTH, level_name
@@ -47,9 +47,10 @@ def read_outcome(expression: Expression, table: Table) -> tuple[Array, tuple[flo
         elif factor.levels.dtype.kind in "iuf":
             factor = factor.levels.to_numpy()[factor.codes]
         else:
+            choices = (f"I({code_of(expression)} == {literal(str(x))})" for x in factor.levels[:3])
             raise DataError(
                 f"The outcome {name} holds the labels {listed(map(repr, factor.levels))}. "
-                f'Say which is the event, as in I({name} == "{factor.levels[-1]}").'
+                f"Say which is the event, as in {' or '.join(choices)}."
             )
     values = factor.astype(float)
     low, high = float(values.min()), float(values.max())
@@ -83,8 +84,8 @@ def read_arms(
             f"The {role} {name} has {len(levels):,} arms, and the limit is {MAX_ARMS}: "
             f"{listed(map(repr, levels))}."
         )
-    in_formula = named_reference(found, name)
-    chosen = choose_reference(found, in_formula if reference is None else reference, name)
+    as_code = named_reference(found, name)
+    chosen = choose_reference(found, as_code if reference is None else reference, name)
     first = chosen.position
     order = [first, *(index for index in range(len(levels)) if index != first)]
     effects = [name if is_number and first == 0 else f"{name}[T.{levels[i]}]" for i in order[1:]]
@@ -138,7 +139,7 @@ def _two_values(values: Array, name: str, role: str) -> Categories:
     low, high = values.min(), values.max()
     if not _has_only(values, low, high):
         distinct = categories(values).levels
-        advice = f"Write I({name} > c) for two arms"
+        advice = f"Write I({as_code(name)} > c) for two arms"
         advice += f", or C({name}) for one arm per value." if role == "treatment" else "."
         raise DataError(
             f"The {role} {name} is not binary: it has {len(distinct):,} different values "

@@ -135,6 +135,5 @@ def _fit_steps(
         return np.asarray(newton(likelihood, np.zeros((1, n_steps)), norms).coefficients[0])
     except EstimationError:
         raise EstimationError(
-            "The targeting step did not converge. Some rows have extreme weights or "
-            "predictions: try a larger propensity_bound, trim=, or simpler models."
+            "The targeting step did not converge. Some rows have extreme weights or predictions."
         ) from None

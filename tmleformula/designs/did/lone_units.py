@@ -90,8 +90,7 @@ def _of_everyone(panel: Panel, base: int, period: int, codes: Array | None) -> t
         name = panel.design.clusters[0].name if codes is not None else "unit"
         raise DataError(
             f"Fewer than 3 values of {name} are seen in both {panel.periods.names[base]} and "
-            f"{panel.periods.names[period]}, so the effect cannot be told from their own noise. "
-            "To treat the rows as independent, leave out unit= and cluster=."
+            f"{panel.periods.names[period]}, so the effect cannot be told from their own noise."
         )
     cohort_of = np.zeros(units.max() + 1, np.intp)
     cohort_of[units] = panel.cohort[rows]

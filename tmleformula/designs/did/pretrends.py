@@ -29,9 +29,11 @@ class PretrendTest:
     --------
     >>> from causaldata import castle
     >>> from tmleformula import tmle_did
-    >>> res = tmle_did("l_homicide ~ post", castle.load_pandas().data, unit="sid", time="year")
+    >>> df = castle.load_pandas().data
+    >>> df["law"] = df.groupby("sid").lag0.cummax()
+    >>> res = tmle_did("l_homicide ~ law", df, unit="sid", time="year")
     >>> len(res.pretrend_test().rows)
-    7
+    6
     """
 
     pvalue: float

@@ -231,9 +231,7 @@ def fit_hazard(task: Task, spells: Spells, learned: Offsets | None = None) -> Ha
     try:
         solution = newton(likelihood, start[None], np.concatenate([sizes, np.sqrt(at_risk[cells])]))
     except EstimationError as error:
-        raise EstimationError(
-            f"The {task.name} model could not be fitted. {error} Try fewer terms."
-        ) from None
+        raise EstimationError(f"The {task.name} model could not be fitted. {error}") from None
     slopes, intercepts = likelihood.split(solution.coefficients[0])
     if learned is None:
         by_arm = np.array([basis.design.in_arm(arm).dot(slopes) for arm in range(n_arms)])
@@ -260,5 +258,5 @@ def _check_arms_differ(task: Task, basis: Basis, cells: Array) -> None:
     if is_aliased and cells.any(axis=1).all():
         raise DataError(
             f"The other terms of the {task.name} model determine the arm, so the treatment's "
-            "effect cannot be told from theirs. Remove the terms that do."
+            "effect cannot be told from theirs."
         )

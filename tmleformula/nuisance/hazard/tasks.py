@@ -66,5 +66,5 @@ def _check_not_perfect(model: HazardModel, sample: Sample) -> None:
         raise DataError(
             f"The event model reproduces every event of {sample.labels.outcome}"
             f"{sample.labels.within} exactly, so no uncertainty can be estimated. Remove any "
-            f"covariate that is computed from it or from {sample.labels.time}, or use fewer terms."
+            f"covariate that is computed from it or from {sample.labels.time}."
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,7 +13,7 @@ from tmleformula.arrays import Array
 from tmleformula.errors import DataError, listed, shortened
 from tmleformula.formula.expression import quoted
 from tmleformula.formula.factors import Categories
-from tmleformula.formula.habits import literal
+from tmleformula.formula.quoting import as_code, literal
 from tmleformula.inference.units import Grouping
 from tmleformula.sample.columns import Read, level_name
 from tmleformula.sample.panel.periods import Periods, distinct, period_names
@@ -61,6 +60,8 @@ def read_cohorts(treatment: Read, name: str, layout: Layout) -> Cohorts:
     is_placed = layout.is_placed
     is_known = is_placed & (codes >= 0)
     truths = _as_truths(values, layout.periods)
+    if truths is None:
+        codes, values = layout.periods.matched(codes, values)
     varying = None if layout.unit is None else varying_unit(codes, layout.unit.codes, is_known)
     if truths is None:
         _check_one_value_per_unit(codes, values, name, layout, varying)
@@ -113,8 +114,8 @@ def _from_indicator(is_on: Array, is_known: Array, name: str, layout: Layout) ->
         raise DataError(
             f"The treatment {name} turns off: for {layout.who(units[row])} it is on in "
             f"{names[cohort[row]]}, and off in {names[layout.period[row]]}. It must stay on, for "
-            "all of a unit's rows. Drop such rows, or give each unit's first treated period, for "
-            "the effect of ever having been treated."
+            "all of a unit's rows. For the effect of ever having been treated, give each unit's "
+            "first treated period."
         )
     return cohort
 
@@ -131,9 +132,11 @@ def _check_marks_a_group(is_on: Array, name: str, layout: Layout) -> None:
         middle = periods.names[len(periods) // 2]
         advice = "Give a column that holds the first treated period, and is missing for the rest."
         if periods.are_numbers and layout.unit is not None:
-            advice = f"If that was {middle}, write I({_code(name)} * ({quoted(time)} >= {middle}))."
+            advice = (
+                f"If that was {middle}, write I({as_code(name)} * ({quoted(time)} >= {middle}))."
+            )
         elif periods.are_numbers and periods.values[0] > 0:
-            advice = f"If that was {middle}, write I({_code(name)} * {middle})."
+            advice = f"If that was {middle}, write I({as_code(name)} * {middle})."
         raise DataError(
             f"{name} marks a treated group, but does not say in which of the {len(periods)} "
             f"periods its treatment began. {advice}"
@@ -148,17 +151,12 @@ def _check_not_group_codes(values: pd.Index[Any], name: str, periods: Periods) -
     is_like_codes = found == [1, 2] or (len(periods) == 2 and (len(found) == 2 or found[0] == 1))
     if is_like_codes and set(found) <= set(range(1, _LARGEST_GROUP_CODE + 1)):
         shown = list(map(level_name, found))
-        choices = (f"I({_code(name)} == {code}) if {code} is treated" for code in shown)
+        choices = (f"I({as_code(name)} == {code}) if {code} is treated" for code in shown)
         raise DataError(
             f"The treatment {name} holds {listed(shown)}, which could be groups or first treated "
             f"periods. For groups, write {', or '.join(choices)}. For periods, add "
             f"{_LARGEST_GROUP_CODE + 1} both to it and to {periods.column}."
         )
-
-
-def _code(name: str) -> str:
-    """A column's name or an expression, as it would stand inside I()."""
-    return re.sub(r"^I\(", "(", name) if name.endswith(")") else quoted(name)
 
 
 def _check_one_value_per_unit(
@@ -183,7 +181,7 @@ def _advice_on_varying(
 ) -> str:
     """What such a column may be. `varying` is a unit with two values that are not gaps."""
     assert layout.unit is not None
-    column, code = f"data[{literal(name)}]", _code(name)
+    column, code = f"data[{literal(name)}]", as_code(name)
     if varying is None:
         by_unit = f"data.groupby({literal(layout.unit.name)})[{literal(name)}]"
         return (
@@ -217,7 +215,7 @@ def _first_periods(values: pd.Index[Any], name: str, layout: Layout) -> Cohorts:
                 f"The treatment {name} holds {listed(map(repr, values[is_other].tolist()))}, and "
                 f"the periods are {listed(map(repr, periods.names))}. It must be 0/1, or the first "
                 f"treated period, with a gap for never. For a label, write "
-                f"I({_code(name)} == {literal(str(values[-1]))})."
+                f"I({as_code(name)} == {literal(str(values[-1]))})."
             )
         return Cohorts(np.where(codes < 0, never, codes), reading)
     is_alike = (
@@ -232,7 +230,6 @@ def _first_periods(values: pd.Index[Any], name: str, layout: Layout) -> Cohorts:
             f"The treatment {name} is read as the first treated period, but it has the type "
             f"{values.dtype} and {periods.column} has {known.dtype}. Give both the same type."
         )
-    values = periods.matched(values)
     codes = np.array([np.count_nonzero(known < value) for value in values], np.int32)
     is_past = codes == len(periods)
     steps = periods.steps_past_the_end(values[is_past])

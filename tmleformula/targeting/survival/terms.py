@@ -94,7 +94,7 @@ def sandwich_terms(
         except np.linalg.LinAlgError:
             raise EstimationError(
                 "Part of the curve rests on no row that counts in this population, so it has no "
-                "standard error. Try earlier times=, or fewer terms."
+                "standard error."
             ) from None
     return CurveTerms(weighted, curve.model, estimates, plug_in, score)
 
