@@ -141,7 +141,7 @@ def left_out(fit: Fit, weighted_residuals: Array, clusters: Array | None) -> Arr
     """
     if fit.stand_ins:
         whole = Fit(fit.predictions, tuple(replace(g, is_stand_in=False) for g in fit.stand_ins))
-        return np.asarray(weighted_residuals + left_out(whole, weighted_residuals, clusters)) / 2
+        return np.asarray((weighted_residuals + left_out(whole, weighted_residuals, clusters)) / 2)
     if not fit.glms:
         return weighted_residuals
     (glm,) = fit.glms

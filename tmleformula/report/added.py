@@ -31,10 +31,14 @@ def _in_words(labels: Labels, names: Mapping[str, str]) -> str:
     for words, models in sorted(models_of.items(), key=lambda item: -len(item[1])):
         terms_of.setdefault(tuple(models), []).append(words)
     return "; ".join(
-        f"to the {' and '.join(models)} model{'s' * (len(models) > 1)}{labels.within}: "
-        + ", ".join(terms)
+        f"to the {_named(models)}{labels.within}: {', '.join(terms)}"
         for models, terms in terms_of.items()
     )
+
+
+def _named(models: Sequence[str]) -> str:
+    *others, last = models
+    return f"{', '.join(others)} and {last} models" if others else f"{last} model"
 
 
 def formulas(by_group: Sequence[Labels]) -> dict[str, str]:
