@@ -66,5 +66,5 @@ def test_quickstart(capsys):
 
 def test_the_pension_analysis(tmp_path):
     runpy.run_path(ROOT / "docs" / "examples" / "pension.py")
-    assert re.search(r"e401k.*8\.826.*11\.061", (tmp_path / "pension.tex").read_text())
+    assert re.search(r"e401k.*8\.283.*10\.609", (tmp_path / "pension.tex").read_text())
     assert len(list(tmp_path.glob("*.png"))) == 5

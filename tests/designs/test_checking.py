@@ -8,7 +8,7 @@ from pytest import approx
 
 from tests.data import as_written, assert_same, coin, did_as_written, load
 from tests.studies.designs import table
-from tmleformula import DataError, FormulaError, tmle, tmle_did
+from tmleformula import DataError, FormulaError, pool, tmle, tmle_did
 
 
 def bent(n=1500, seed=0):
@@ -221,3 +221,31 @@ def test_a_difference_in_differences_finds_a_curved_trend(unit):
     assert errs_by(result, 1) < 3 < errs_by(did_as_written(**call), 1)
     assert "the square of x" in one_line(result)
     assert_same(did_as_written(**call, **result.formulas), result)
+
+
+@pytest.mark.parametrize(("n_clusters", "most"), [(10, 0), (20, 1)])
+def test_terms_leave_the_clusters_their_degrees_of_freedom(n_clusters, most):
+    """A few steps in a cluster's own covariate would fit every cluster's mean, and its noise."""
+    for seed in range(15):
+        rng = np.random.default_rng(seed)
+        c = np.repeat(np.arange(n_clusters), 40)
+        (v, shared), (x, noise) = (
+            rng.normal(size=(2, n_clusters))[:, c],
+            rng.normal(size=(2, len(c))),
+        )
+        y = c % 2 + x**2 + np.sin(3 * v) + 0.2 * shared + noise
+        result = tmle(
+            "y ~ a | x + v", pd.DataFrame({"y": y, "a": c % 2, "x": x, "v": v, "c": c}), cluster="c"
+        )
+        assert "square(x)" in added(result)
+        assert sum("x" not in term for term in added(result)) <= most
+
+
+def test_a_pooled_summary_says_that_the_tables_terms_differ():
+    results = [tmle("y ~ a | x + z", data) for data in (DATA, DATA.assign(x=DATA.x.abs()))]
+    assert "Added terms: not the same in each table" in one_line(pool(results))
+
+
+def test_a_third_factor_is_not_taken_for_a_condition():
+    with pytest.raises(FormulaError, match="takes 2 positional arguments"):
+        tmle("y ~ a | product(x, z, w)", DATA)

@@ -188,7 +188,7 @@ WORDY = DATA.assign(
     **{INCOME.format("self"): DATA.x, INCOME.format("spouse"): DATA.z, SCORE: DATA.y},
 )
 INCOMES, REGIONS = [INCOME.format("self"), INCOME.format("spouse")], ["east", "north", "south"]
-ARMS = ["drug", "none", "talk"]
+ARMS = ["drug", "peer", "talk"]
 
 
 def wordy(treatment="arm", outcome=SCORE, **options):
@@ -201,7 +201,7 @@ def wordy(treatment="arm", outcome=SCORE, **options):
     [
         (lambda: wordy().plot_effects(), "rows", ARMS[1:]),
         (lambda: wordy("a", by="g").plot_effects(), "rows", REGIONS),
-        (lambda: wordy().plot_comparison(), "rows", ["none.*OLS", "talk.*OLS", "talk.*TMLE"]),
+        (lambda: wordy().plot_comparison(), "rows", ["peer.*OLS", "talk.*OLS", "talk.*TMLE"]),
         (lambda: wordy().plot_balance(), "rows", ["self", "spouse", *REGIONS]),
         (lambda: wordy().plot_overlap(), "texts", ARMS),
         (lambda: wordy().plot_heterogeneity("g"), "columns", REGIONS),

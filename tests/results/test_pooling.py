@@ -43,7 +43,7 @@ OF_TMLE = {
     "repeats": ({"folds": 2}, 1, 2),
     "weights": ({}, "w", DATA.age),
     "cluster": ({}, "site", "age"),
-    "strata": ({}, "g", "half"),
+    "strata": ({"weights": "w"}, "g", "half"),
     "missing": ({}, "drop", "model"),
     "vcov": ({}, "hc3", "hc0"),
     "fluctuation": ({}, "clever", "weighted"),

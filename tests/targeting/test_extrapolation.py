@@ -46,6 +46,9 @@ def test_tests_agree_with_the_wider_interval():
 def test_it_carries_over_to_what_is_made_from_a_result():
     result = as_written("y ~ a | .", DATA)
     expected = allowances(result)
+    assert result.compare().allowance.to_dict() == approx(
+        dict.fromkeys(result.compare().index, 0) | {"TMLE": expected.item()}
+    )
     assert allowances(result.t_test([-2])) == approx(2 * expected)
     assert allowances(result.heterogeneity()) == approx(expected)
     assert allowances(pool([result, as_written("y ~ a | .", DATA)])) == approx(expected)

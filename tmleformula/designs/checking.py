@@ -14,7 +14,7 @@ import numpy as np
 from tmleformula.arrays import Array, Rows
 from tmleformula.errors import TMLEError, listed
 from tmleformula.nuisance.checks.candidates import Candidates
-from tmleformula.nuisance.checks.selection import demanded
+from tmleformula.nuisance.checks.selection import Demand, demanded
 from tmleformula.nuisance.fit import Learning, Nuisances
 from tmleformula.nuisance.glm import GLM
 from tmleformula.sample.added import CURVES, Extra, with_terms
@@ -53,9 +53,14 @@ def checked(
     rooms, wider = find_rooms(), sample
     wanted: dict[Extra, set[str]] = {}  # In the order of finding, with the models that want each.
     taken: dict[str, list[Extra]] = {model: [] for model in sorted(models)}
+    spare = 1 / ROWS_PER_TERM  # Of the clusters' degrees of freedom.
     for _ in range(_MOST_ROUNDS):
-        for model, extra in _demands(fitted, models, _FULL_LOOK, MOST_TERMS, _ALPHA_ONCE_WRONG):
-            wanted.setdefault(extra, set()).add(model)
+        for model, extra, demand in _demands(
+            fitted, models, _FULL_LOOK, MOST_TERMS, _ALPHA_ONCE_WRONG
+        ):
+            if (cost := 0 if extra in wanted else demand.cost) < spare:
+                wanted.setdefault(extra, set()).add(model)
+                spare -= cost
         if taken == (taken := {model: _share(wanted, model, rooms[model]) for model in taken}):
             break
         with suppress(TMLEError):  # Another model's terms may separate the arms, by chance.
@@ -91,9 +96,9 @@ def _share(wanted: Mapping[Extra, set[str]], model: str, room: int) -> list[Extr
 
 def _demands(
     fitted: Fitted, models: frozenset[str], look: int, most: int, alpha: float
-) -> list[tuple[str, Extra]]:
+) -> list[tuple[str, Extra, Demand]]:
     """Each model's missing terms, the most significant first."""
-    found: list[tuple[float, str, Extra]] = []
+    found: list[tuple[str, Extra, Demand]] = []
     for sample, nuisances in fitted:
         fits = nuisances.repeats[0].values()
         glms = [glm for fit in fits for glm in fit.regressions if glm.task.model in models]
@@ -107,8 +112,8 @@ def _demands(
         clusters = [codes[rows] for codes in ways]
         for glm in glms:
             own = demanded(glm, rows, candidates, clusters, alpha / len(fitted), most)
-            found += [(statistic, glm.task.model, extra) for extra, statistic in own.items()]
-    return [(model, extra) for _, model, extra in sorted(found, key=lambda entry: -entry[0])]
+            found += [(glm.task.model, extra, demand) for extra, demand in own.items()]
+    return sorted(found, key=lambda entry: -entry[2].statistic)
 
 
 def _rows_to_look_at(sample: Sample, glms: Sequence[GLM], look: int) -> Rows:

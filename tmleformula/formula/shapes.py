@@ -107,31 +107,31 @@ def _standardised(values: Array) -> Array:
     return np.asarray(centred)
 
 
-def square(x: Any, among: Any = None) -> Array:
+def square(x: Any, *, among: Any = None) -> Array:
     """The square of x, in standard deviations from its mean."""
     return _shaped(lambda shapes: shapes.squares[0], among, x)
 
 
-def rank(x: Any, among: Any = None) -> Array:
+def rank(x: Any, *, among: Any = None) -> Array:
     """The rank of x, from 0 to 1."""
     return _shaped(lambda shapes: shapes.ranks[0], among, x)
 
 
-def bend(x: Any, which: int, among: Any = None) -> Array:
+def bend(x: Any, which: int, *, among: Any = None) -> Array:
     """A smooth bend in the lower (1), middle (2) or upper (3) values of x."""
     if which not in (1, 2, 3):
         raise ValueError(f"its second argument must be 1, 2 or 3, not {which!r}")
     return _shaped(lambda shapes: shapes.bends[which - 1, 0], among, x)
 
 
-def step(x: Any, at: float, among: Any = None) -> Array:
+def step(x: Any, at: float, *, among: Any = None) -> Array:
     """A rise from 0 to 1 around the quantile `at` of x."""
     if not 0 < at < 1:
         raise ValueError(f"its second argument must be a quantile between 0 and 1, not {at!r}")
     return _shaped(lambda shapes: shapes.steps(at)[0], among, x)
 
 
-def product(x: Any, z: Any, among: Any = None) -> Array:
+def product(x: Any, z: Any, *, among: Any = None) -> Array:
     """x times z, each standardised, and with its outermost values pulled in."""
     return _shaped(lambda shapes: shapes.winsorised.prod(axis=0), among, x, z)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tmleformula.report.layout import Fact
 from tmleformula.sample.record import Labels
 
+ADDED = "Added terms"
 _MODELS = {"outcome": "outcome", "treatment": "treatment", "missing": "missingness"}
 _MAX_GROUPS = 6
 
@@ -15,11 +16,11 @@ def described_additions(by_group: Sequence[Labels], names: Mapping[str, str]) ->
     """A fact for each subgroup that has any. `names` are a design's own for the models."""
     with_terms = [labels for labels in by_group if any(labels.added.values())]
     if not with_terms:
-        yield "Added terms", "none, after checks for curves and products"
+        yield ADDED, "none, after checks for curves and products"
     for labels in with_terms[:_MAX_GROUPS]:
-        yield "Added terms", _in_words(labels, {**_MODELS, **names})
+        yield ADDED, _in_words(labels, {**_MODELS, **names})
     if len(with_terms) > _MAX_GROUPS:
-        yield "Added terms", f"others in {len(with_terms) - _MAX_GROUPS} more groups: see formulas"
+        yield ADDED, f"others in {len(with_terms) - _MAX_GROUPS} more groups: see formulas"
 
 
 def _in_words(labels: Labels, names: Mapping[str, str]) -> str:

@@ -40,6 +40,8 @@ def estimates(inference: Inference, alpha: float) -> pd.DataFrame:
 def comparison(by_estimator: Mapping[str, Inference], alpha: float) -> pd.DataFrame:
     tables = {name: estimates(inference, alpha) for name, inference in by_estimator.items()}
     table = pd.concat(tables, names=["estimator", "term"])
+    if by_estimator["TMLE"].allowance.any():  # Or the others would seem the more precise.
+        table["allowance"] = np.concatenate([own.allowance for own in by_estimator.values()])
     return table.droplevel("term") if len(table) == len(tables) else table
 
 

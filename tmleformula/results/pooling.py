@@ -13,6 +13,7 @@ from tmleformula.inference.simultaneous import Simultaneous, simultaneous
 from tmleformula.inference.sources import from_imputations
 from tmleformula.keywords import checking_keywords
 from tmleformula.parallel import computing
+from tmleformula.report.added import ADDED
 from tmleformula.report.caption import Caption
 from tmleformula.report.parts.instrument import strengths, weakness_notes
 from tmleformula.results.estimates import Estimates
@@ -68,6 +69,8 @@ def pool(results: Iterable[Estimates]) -> Estimates:
     up_to = "up to " if len(pooled.names) > 1 else ""
     imputations = f"{len(members)}, whose spread is {up_to}{share:.0%} of the variance"
     facts = [fact for fact in first.facts if all(fact in other.facts for other in captions)]
+    if any(fact[0] == ADDED for own in captions for fact in own.facts if fact not in facts):
+        facts.append((ADDED, "not the same in each table: see each result's summary"))
     sizes = [member.nobs for member in members]
     if min(sizes) < max(sizes):
         facts.append(("Rows used", f"{min(sizes):,} to {max(sizes):,} in each table"))

@@ -20,7 +20,8 @@ _CONTROL = re.compile(
     r"(?:\w{1,2}[.:)] ?)?"  # As in "2. Placebo" or "B: Placebo".
     r"(?:controls?|ctrl?|ctl|placebo|pbo|sham|vehicle|comparison|untreated|unexposed|none|never"
     r"|baseline|obs|observation|wait(?:ing)?[- _]?list|no[- _](?:treatment|intervention)"
-    r"|(?:usual|standard(?:[- _]of)?)[- _](?:care|therapy|treatment)|treatment[- _]as[- _]usual)"
+    r"|(?:usual|standard(?:[- _]of)?)[- _](?:care|therapy|treatment)|treatment[- _]as[- _]usual"
+    r"|standard)"
     r"(?:[- _](?:group|arm))?"
 )
 _NON_ANSWER = re.compile(
@@ -28,7 +29,7 @@ _NON_ANSWER = re.compile(
     r"|missing|no answer|no response|not (?:answered|applicable|ascertained|asked|reported|stated)"
     r"|prefer not to (?:say|answer))(?: ?/.*)?"
 )
-_NEGATION = re.compile(r"(?:un|non|not|no|never|without)[- _]?(.+)")
+_NEGATION = re.compile(r"(?:un|in|non|not|no|never|without)[- _]?(.+)")
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ def _controls(labels: list[str]) -> list[str]:
     """Such as "non-smoker" beside "smoker", or else such as "placebo"."""
     folded = {label.casefold(): label for label in labels}
     negated = (_NEGATION.fullmatch(text) for text in folded)
-    negations = [folded[match[0]] for match in negated if match and match[1] in folded]
+    stated = {text.removeprefix("current ") for text in folded}
+    negations = [folded[match[0]] for match in negated if match and match[1] in stated]
     plain = [label for text, label in folded.items() if _CONTROL.fullmatch(text)]
     return negations if negations and (len(labels) == 2 or not plain) else plain
 

@@ -30,7 +30,6 @@ def project(terms: Terms, sample: Sample, fits: Fits, options: Options) -> Estim
     z, weights, n_rows = terms.at(sample.units), sample.weights, sample.n_rows
     dose, outcome = residuals(sample, fits)
     instruments, regressors = z * dose, z * dose
-    regressor_fits = [fits["treatment"]] * len(z)
     if is_linear := bool(fits["outcome"].glms):
         assert sample.dose is not None
         products = z * (sample.dose - sample.dose.mean())
@@ -48,15 +47,13 @@ def project(terms: Terms, sample: Sample, fits: Fits, options: Options) -> Estim
         if options.vcov != "hc3":
             parts = weights * (instruments * errors - through_dose * dose)
             return np.asarray(n_rows * terms.readout @ np.linalg.solve(derivative, parts))
-        regressors_out = np.array(
-            [
-                left_out(fit, weights * own, clusters)
-                for fit, own in zip(regressor_fits, regressors, strict=True)
-            ]
-        )
+        dose_out = left_out(fits["treatment"], weights * dose, clusters)
+        regressors_out = z * dose_out
+        if is_linear:
+            pairs = zip(regressor_fits, weights * regressors, strict=True)
+            regressors_out = np.array([left_out(fit, own, clusters) for fit, own in pairs])
         errors_out = left_out(fits["outcome"], weights * outcome, clusters)
         errors_out = errors_out - coefficients @ regressors_out
-        dose_out = left_out(fits["treatment"], weights * dose, clusters)
         parts = instruments * errors_out - through_dose * dose_out
         changes = terms.readout @ solve_without_each(
             derivative, instruments, regressors_out, parts, clusters

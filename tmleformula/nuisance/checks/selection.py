@@ -28,6 +28,16 @@ _AT_ONCE = 8  # Columns whose robust variances are found together. The first mos
 
 
 @dataclass(frozen=True)
+class Demand:
+    """What the data say of one missing term."""
+
+    statistic: float
+    # The share of the clusters' degrees of freedom that it would use: 1 / (clusters - 1) if it
+    # is constant in each, and about 1 / rows if it varies freely within them.
+    cost: float
+
+
+@dataclass(frozen=True)
 class _Regression:
     """One linear predictor of a fitted model, on the rows that are looked at."""
 
@@ -59,12 +69,12 @@ class _Regression:
 
 def demanded(
     glm: GLM, rows: Rows, candidates: Candidates, clusters: Sequence[Array], alpha: float, most: int
-) -> dict[Extra, float]:
-    """The terms that some rows show a model to lack, each with its statistic.
+) -> dict[Extra, Demand]:
+    """The terms that some rows show a model to lack.
 
     If it lacks none, the chance of finding any is under `alpha`.
     """
-    task, found = glm.task, dict[Extra, float]()
+    task, found = glm.task, dict[Extra, Demand]()
     arm_terms, arm_columns = list[Extra](), candidates.lines[:0]
     if task.design.varying and task.supplies.all():
         arm_terms, arm_columns = candidates.with_arms(task.arm[rows], len(task.supplies))
@@ -81,9 +91,12 @@ def demanded(
         others, named = np.concatenate([arm_columns, product_columns]), arm_terms + products
         ways: Sequence[tuple[Array | None, float]] = [*zip(clusters, cuts[1:], strict=True)]
         ways = ways or [(None, cuts[0])]
-        for number, statistic in _forward(regression, candidates, others, cuts[0], ways, most):
+        chosen = _forward(regression, candidates, others, cuts[0], ways, most)
+        for number, statistic, column in chosen:
             extra = candidates.curve(number) if number < n_curves else named[number - n_curves]
-            found[extra] = max(found.get(extra, 0.0), statistic)
+            if extra not in found or statistic > found[extra].statistic:
+                shares = [_between(column, regression.information, codes) for codes in clusters]
+                found[extra] = Demand(statistic, float(np.max(shares / dfs[1:], initial=0)))
     return found
 
 
@@ -115,8 +128,8 @@ def _forward(
     cut: float,
     ways: Sequence[tuple[Array | None, float]],
     most: int,
-) -> Iterator[tuple[int, float]]:
-    """Each column that is chosen, by its number among the curves and then the others."""
+) -> Iterator[tuple[int, float, Array]]:
+    """Each chosen column's number, among the curves and then the others, statistic and values."""
     information, parts = regression.information, (candidates.curves, others)
     weighted = regression.design.times(information)
     sums = np.concatenate([weighted.tdot(part) for part in parts if len(part)] or [others[:, :1]])
@@ -132,7 +145,7 @@ def _forward(
         passing = passing[np.argsort(-np.log(statistics[passing]).round(_DIGITS), kind="stable")]
         if (chosen := _first_robust(regression, parts, passing, ways)) is None:
             return
-        yield chosen[0], float(statistics[chosen[0]])
+        yield chosen[0], float(statistics[chosen[0]]), chosen[1]
         regression = regression.plus(chosen[1])
         left -= np.concatenate([part @ (information * regression.added[-1]) for part in parts]) ** 2
 
@@ -159,6 +172,12 @@ def _first_robust(
             if all(total**2 > cut * _jackknife(scores, shares, codes) for codes, cut in ways):
                 return number, column
     return None
+
+
+def _between(column: Array, information: Array, clusters: Array) -> float:
+    """The share of a column's sum of squares that lies between the clusters."""
+    sums, sizes = np.bincount(clusters, column * information), np.bincount(clusters, information)
+    return float(sums**2 @ (1 / np.where(sizes > 0, sizes, np.inf)) / (column**2 @ information))
 
 
 def _jackknife(scores: Array, shares: Array, clusters: Array | None) -> float:
