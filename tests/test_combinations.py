@@ -24,7 +24,9 @@ DATA = simulated(480).assign(
     time=lambda d: d.age // 6,
 )
 PANEL = pd.concat(
-    DATA.assign(id=DATA.index, year=year, y=np.roll(DATA.y, year), post=DATA.a * (year > DATA.b))
+    DATA.assign(
+        id=DATA.index, year=year, y=np.roll(DATA.y, year), post=DATA.a * (year > DATA.b)
+    ).assign(count=np.roll(DATA["count"], year))
     for year in range(3)
 )
 DESIGNS = {  # The outcome, and the treatment.

@@ -3,13 +3,13 @@
 from tmleformula import datasets
 from tmleformula.api.did import tmle_did
 from tmleformula.api.tmle import tmle
+from tmleformula.designs.did.result import DiDResult
+from tmleformula.designs.survival.result import SurvivalResult
 from tmleformula.errors import DataError, EstimationError, FormulaError, OverlapWarning, TMLEError
 from tmleformula.report.layout import Summary
-from tmleformula.results.did import DiDResult
 from tmleformula.results.estimates import Estimates
 from tmleformula.results.pooling import pool
 from tmleformula.results.sensitivity import Sensitivity
-from tmleformula.results.survival import SurvivalResult
 from tmleformula.results.tables import table_stats
 from tmleformula.results.tmle import TMLEResult
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
-Rows: TypeAlias = slice | Array
+Selection: TypeAlias = slice | Array  # Of rows.
 Piece = TypeVar("Piece")
 Output = TypeVar("Output")
 
@@ -58,7 +58,7 @@ def map_in_threads(work: Callable[[Piece], Output], pieces: Sequence[Piece]) -> 
     return MAPPER.get()(work, pieces)
 
 
-def take_rows(values: Array, rows: Rows) -> Array:
+def take_rows(values: Array, rows: Selection) -> Array:
     """`values[..., rows]`, which for row numbers is several times slower than this."""
     if not isinstance(rows, slice):
         return values.take(rows, axis=-1)

@@ -18,7 +18,7 @@ from tmleformula.arrays import (
     BLOCK_ROWS,
     Array,
     Output,
-    Rows,
+    Selection,
     blocks,
     map_blocks,
     sum_blocks,
@@ -104,7 +104,7 @@ class Design:
         mine, theirs = arrays(self), arrays(other)
         return len(mine) == len(theirs) and all(map(np.array_equal, mine, theirs))
 
-    def take(self, rows: Rows) -> Design:
+    def take(self, rows: Selection) -> Design:
         if isinstance(rows, slice) and rows == slice(0, self.n_rows):
             return self  # As a small sample's only block is.
 
@@ -190,11 +190,12 @@ class Design:
         return np.concatenate([_tdot(part, values) for part in self.parts], axis=-1)
 
     def tdot_arms(self, values: Array) -> Array:
-        """As `tdot` for values (..., arms, rows), each arm against its own design."""
-        sums = [_tdot(part, values) for part in self.shared]
+        """As `tdot` for values (..., arms, rows), each arm against its own design, summed."""
+        in_all = values.sum(axis=-2)
+        sums = [_tdot(part, in_all) for part in self.shared]
         for versions in zip(*self.arms, strict=True):
             by_arm = [_tdot(part, values[..., arm, :]) for arm, part in enumerate(versions)]
-            sums.append(np.stack(by_arm, axis=-2))
+            sums.append(np.sum(by_arm, axis=0))
         return np.concatenate(sums, axis=-1)
 
     def gram(self, weights: Array) -> Array:
@@ -280,7 +281,7 @@ def _spans(parts: Sequence[Part]) -> list[slice]:
     return spans
 
 
-def _take(part: Part, rows: Rows) -> Part:
+def _take(part: Part, rows: Selection) -> Part:
     if isinstance(part, Sparse):
         return Sparse(part.codes[rows], part.values[rows], part.width)
     return take_rows(part, rows)

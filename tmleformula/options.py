@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tmleformula.designs.contract import Options
-from tmleformula.designs.estimands import ESTIMANDS, Estimand
 from tmleformula.errors import TMLEError, listed
 from tmleformula.nuisance.families import NAMED, Family, from_statsmodels
 from tmleformula.nuisance.fit import Learning
 from tmleformula.nuisance.learners import GLM_ONLY, checked_models, read_learners
 from tmleformula.sample.sampling import CLUSTER_OPTIONS
+from tmleformula.study.contract import Options
+from tmleformula.study.estimands import ESTIMANDS, Estimand
 from tmleformula.targeting.fluctuation import FLUCTUATIONS
 
 _DEFAULT_FOLDS = 5

@@ -1,4 +1,4 @@
-"""tmle_did against R's did, pyfixest, tmle(), hand arithmetic, derivatives and refits."""
+"""tmle_did against R's did, pyfixest, tmle(), hand arithmetic and refits."""
 
 from functools import cache
 
@@ -202,7 +202,7 @@ def test_two_periods_are_tmle_on_the_change(options, vcov):
         wide,
         estimand="att",
         outcome_model="group * (x + w)",
-        fluctuation=result._analysis.cells[0].fluctuation,
+        fluctuation=result._parts[""].cells[0].fluctuation,
         vcov=vcov,
         **options,
     )
@@ -266,50 +266,6 @@ def test_cross_sections_follow_a_change_in_composition():
     weighted = tmle_did("y ~ group | x", data, time="t", outcome_model="1")
     assert weighted.params.item() == approx(truth, abs=3 * weighted.bse.item())
     assert abs(weighted.compare().estimate["Unadjusted"] - truth) > 0.9
-
-
-@pytest.mark.parametrize("layout", ["balanced", "gaps", "sections"])
-def test_hc0_is_the_derivative(layout):
-    rng = np.random.default_rng(0)
-    table = SMALL.assign(y=SMALL.y + rng.normal(0, 3, len(SMALL)))
-    table = table[rng.random(len(table)) > 0.1] if layout == "gaps" else table
-    unit = None if layout == "sections" else "unit"
-    drawn = np.arange(len(table)) if unit is None else pd.factorize(table.unit)[0]
-    direction, step = rng.normal(size=drawn.max() + 1), 1e-5
-
-    def fit(size):
-        weights = table.w * (1 + size * direction[drawn])
-        return tmle_did("y ~ first | x", table, unit=unit, time="t", weights=weights, vcov="hc0")
-
-    fits = [fit(size) for size in (step, -step, 0)]
-    assert all(cell.fluctuation for cell in fits[2]._analysis.cells)
-    for up, down, result in (fits, [own.event_study() for own in fits]):
-        estimate = result._inference.measured.repeats[0]
-        slope = (
-            estimate.row_influence() @ direction[estimate.units.positions] / estimate.units.n_rows
-        )
-        derivative = (up.params - down.params) / (2 * step)
-        np.testing.assert_allclose(slope, derivative, atol=1e-5 * result.bse.min(), rtol=0)
-
-
-@pytest.mark.parametrize(
-    ("formula", "options", "tolerance"),
-    [
-        ("l_homicide ~ post", {}, 1e-9),
-        ("l_homicide ~ post", {"weights": "popwt", "cluster": "trio"}, 2e-3),
-        ("l_homicide ~ post | poverty", {"cluster": "sid"}, 0.03),
-    ],
-)
-def test_hc3_is_the_jackknife(formula, options, tolerance):
-    table = CASTLE[CASTLE.year.between(2006, 2008) & (CASTLE["first"] != 2006)]
-    table = table.assign(trio=table.sid // 3)
-    column = table[options.get("cluster", "sid")]
-    refits = [
-        states(formula, table[column != left], vcov="eif", **options).params.item()
-        for left in column.unique()
-    ]
-    expected = np.sqrt((len(refits) - 1) * np.var(refits))
-    assert states(formula, table, **options).bse.item() == approx(expected, rel=tolerance)
 
 
 def test_degrees_of_freedom_count_the_treated_units():

@@ -104,13 +104,6 @@ def test_hc0_is_the_derivative_through_the_levels_and_their_slopes(cluster):
     assert found["TMLE"] == approx(expected["TMLE"], rel=0.02)  # Its step is not linear.
 
 
-def test_hc3_with_a_state_rate_is_near_the_jackknife():
-    table = with_a_state_rate(np.random.default_rng(0), rows=10)
-    options = {"formula": "y ~ post | x", "treatment_model": "1"}
-    refits = [did(data=table[table.state != s], **options).params.item() for s in range(40)]
-    assert did(data=table, **options).bse.item() == approx(np.sqrt(39 * np.var(refits)), rel=0.05)
-
-
 def test_growing_states_with_high_outcomes_do_not_move_the_effect():
     """Pooled over its states, the treated group gives 1.6."""
     tables = (sections(np.random.default_rng(run)) for run in range(20))

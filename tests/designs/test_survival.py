@@ -245,7 +245,8 @@ def test_no_copy_of_a_row_is_in_the_folds_that_predict_it():
 def test_blocks_of_rows_and_of_cuts_change_nothing(monkeypatch):
     data = censored(1300).assign(time=lambda d: np.ceil(4 * d.time))
     whole = fit(data=data).curves()
-    monkeypatch.setattr("tmleformula.sample.survival.intervals._BLOCK_VALUES", 0)
-    monkeypatch.setattr("tmleformula.designs.survival._VALUES_AT_ONCE", 0)
-    monkeypatch.setattr("tmleformula.designs.survival._FEWEST_CUTS_AT_ONCE", 4)
+    monkeypatch.setattr("tmleformula.designs.survival.reading.intervals._BLOCK_VALUES", 0)
+    monkeypatch.setattr("tmleformula.engine.derivatives._MOST_VALUES", 0)
+    monkeypatch.setattr("tmleformula.engine.derivatives._BLOCK_VALUES", 0)
+    monkeypatch.setattr("tmleformula.engine.derivatives._FEWEST_ROWS", 100)
     assert_allclose(fit(data=data).curves(), whole, rtol=1e-6)

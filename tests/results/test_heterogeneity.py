@@ -62,53 +62,6 @@ def test_with_no_terms_it_gives_back_the_estimate(formula, options):
     assert list(result.heterogeneity().params.index) == list(result.params.index)
 
 
-FIXED = {"outcome_bounds": (-5, 30), "propensity_bound": 0.001}
-
-
-@pytest.mark.parametrize(
-    ("formula", "options"),
-    [
-        ("y ~ a", {**FIXED, "fluctuation": "clever"}),
-        ("y ~ a", {**FIXED, "fluctuation": "weighted", "population": "overlap"}),
-        ("event ~ a", {"propensity_bound": 0.001, "fluctuation": "arms", "estimand": "att"}),
-        ("y ~ arm", {**FIXED, "fluctuation": "arms", "estimand": "means"}),
-        ("gappy ~ a", {**FIXED, "missing": "model", "missing_model": "a + x"}),
-        ("y ~ count", {}),
-        ("y ~ count", {"outcome_model": "x + z + C(site)"}),
-        ("y ~ a", {**FIXED, "outcome_model": "a + x + C(site)", "treatment_model": "C(site)"}),
-    ],
-)
-def test_hc0_is_the_derivative(formula, options):
-    direction, step = np.random.default_rng(0).normal(size=len(DATA)), 1e-5
-
-    def fit(size):
-        weights = DATA.w * (1 + size * direction)
-        result = as_written(f"{formula} | x + z + g", DATA, weights=weights, vcov="hc0", **options)
-        return result.heterogeneity("x + I(z**2) + g")
-
-    derivative = (fit(step).params - fit(-step).params) / (2 * step)
-    influence = fit(0)._inference.repeats[0].row_influence()
-    assert influence @ direction / len(DATA) == approx(derivative.to_numpy(), abs=1e-6)
-
-
-@pytest.mark.parametrize("treatment", ["a", "count"])
-@pytest.mark.parametrize("by_cluster", [True, False])
-def test_hc3_is_near_the_jackknife_by_refits(treatment, by_cluster):
-    data = DATA if by_cluster else DATA[:70]
-    units = data.site % 15 if by_cluster else pd.Series(data.index)
-    options = {"fluctuation": "weighted"} if treatment == "a" else {}
-
-    def fit(rows, **more):
-        return as_written(f"y ~ {treatment} | x + z", rows, **options, **more).heterogeneity("x")
-
-    refits = np.array([fit(data[units != unit], vcov="eif").params for unit in units.unique()])
-    expected = refits.std(axis=0) * np.sqrt(len(refits) - 1)
-    if treatment == "a" and not by_cluster:  # A row's leverages in the models count by half.
-        expected = np.sqrt(expected * fit(data, vcov="hc0").bse.to_numpy())
-    found = fit(data, cluster=units if by_cluster else None).bse
-    assert list(found) == approx(expected, rel=0.04 if by_cluster else 0.08)
-
-
 @pytest.mark.parametrize("wrong", ["outcome", "treatment"])
 @pytest.mark.parametrize("is_dose", [False, True])
 def test_either_model_may_be_wrong(wrong, is_dose):

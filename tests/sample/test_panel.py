@@ -249,8 +249,8 @@ def test_each_option_of_tmle_gets_a_reason(option):
 
 
 def test_options_that_say_what_is_done_are_accepted():
-    assert {"estimand", "population", "missing", "by"} <= OF_TMLE
-    assert_same(did(estimand="ATT", population="treated", missing="drop", by=None), plain())
+    assert {"estimand", "population", "missing"} <= OF_TMLE
+    assert_same(did(estimand="ATT", population="treated", missing="drop"), plain())
     with pytest.raises(TypeError, match="colour"):
         did(colour="red")
 
@@ -311,10 +311,14 @@ def test_refusals_name_their_cause(columns, options, message):
     [
         ("y ~ on | C(unit)", "fixed effects the differences already remove"),
         ("y ~ on | x + t", "fixed effects the differences already remove"),
-        ("y + x ~ on", "one outcome"),
         ("y ~ [on ~ x]", "neither an instrument"),
     ],
 )
 def test_refused_formulas(formula, message):
     with pytest.raises(FormulaError, match=message):
         did(formula)
+
+
+def test_a_one_byte_indicator_that_is_never_on():
+    with pytest.raises(DataError, match="Nobody is treated"):
+        did("y ~ on", TABLE.assign(on=np.int8(0), t=TABLE.t + 2000))

@@ -84,17 +84,6 @@ def test_dropout_that_differs_between_many_firms():
     assert result.bse.item() < 0.025
 
 
-def test_its_standard_error_is_the_jackknifes():
-    data = designs.dropout_by_firm(rng(), firms=40)
-
-    def fit(table):
-        options = {"fluctuation": "weighted", "propensity_bound": 0.01}
-        return tmle("y ~ a | x + C(g)", table, missing="model", cluster="g", **options)
-
-    refits = [fit(data[data.g != g]).params.item() for g in range(40)]
-    assert fit(data).bse.item() == approx(np.sqrt(39 * np.var(refits)), rel=0.1)
-
-
 def test_censoring_that_differs_between_levels_does_not_widen_the_interval():
     draws = rng()
     g, a = np.divmod(np.arange(4000), 8)

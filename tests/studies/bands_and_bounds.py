@@ -11,8 +11,8 @@ import numpy as np
 from tests.data import coin
 from tests.studies.runner import repeat
 from tmleformula import tmle
-from tmleformula.designs.heterogeneity.fit import along
 from tmleformula.inference.simultaneous import simultaneous
+from tmleformula.study.heterogeneity import along
 
 N = 800
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import warnings
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec
@@ -14,15 +13,15 @@ import pandas as pd
 from tmleformula import options
 from tmleformula.api.record import with_record
 from tmleformula.designs.did.analysis import analyse_panel
-from tmleformula.errors import FormulaError, OverlapWarning, TMLEError
+from tmleformula.designs.did.panel.reading import read_panel, subgroups
+from tmleformula.designs.did.result import DiDResult
+from tmleformula.errors import TMLEError
 from tmleformula.keywords import check_keywords
 from tmleformula.parallel import computing
-from tmleformula.report.parts.did import brief_caption
-from tmleformula.report.parts.did_notes import overlap_warning
-from tmleformula.results.did import DiDResult
+from tmleformula.results.estimates import warn_of_poor_overlap
+from tmleformula.results.outcomes import naming_outcome, several_outcomes
 from tmleformula.sample import source
-from tmleformula.sample.panel.reading import read_panel
-from tmleformula.sample.panel.record import Panel
+from tmleformula.sample.build import read_groups
 from tmleformula.sample.settle import Request, settle
 
 _Arguments = ParamSpec("_Arguments")
@@ -34,7 +33,6 @@ _OPTIONS_OF_TMLE = {
     "estimand": ("parallel trends identify only a difference, and only for the treated", "att"),
     "population": ("parallel trends identify the effect only for the treated", "treated"),
     "reference": ("the untreated are the reference, and control= says which of them", None),
-    "by": ("each group has its own cohorts and controls, so it needs its own call", None),
     "times": ("those are the horizons of Surv(), and the column of periods is time=", None),
     "missing": (_SEEN_TWICE, "drop"),
     "missing_model": (_SEEN_TWICE, None),
@@ -50,12 +48,12 @@ _OPTIONS_OF_TMLE = {
 
 
 def _explaining_options_of_tmle(
-    function: Callable[_Arguments, DiDResult],
-) -> Callable[_Arguments, DiDResult]:
+    function: Callable[_Arguments, Any],
+) -> Callable[_Arguments, Any]:
     """Give a reason for each option that only `tmle` has, and keep them out of the signature."""
 
     @functools.wraps(function)
-    def checked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> DiDResult:
+    def checked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
         for option, (reason, implied) in _OPTIONS_OF_TMLE.items():
             value = kwargs.pop(option, None)
             if value is not None and not (isinstance(value, str) and value.lower() == implied):
@@ -75,6 +73,7 @@ def tmle_did(
     unit: str | None = None,
     control: str = "not_yet",
     anticipation: int = 0,
+    by: str | list[str] | None = None,
     outcome_model: str | None = None,
     treatment_model: str | None = None,
     learner: str | Mapping[str, Any] = "auto",
@@ -87,7 +86,7 @@ def tmle_did(
     vcov: str = "hc3",
     seed: int = 0,
     n_jobs: int | None = None,
-) -> DiDResult:
+) -> Any:
     """Estimate a difference in differences, with any number of periods and cohorts.
 
     Each cohort is compared with its controls in each period by TMLE, and those cells are averaged.
@@ -97,7 +96,7 @@ def tmle_did(
     formula : str
         ``"outcome ~ treatment | covariates"``. The treatment is a 0/1 indicator that turns on
         and stays on, or the first treated period (missing, infinite or 0 for never). With two
-        periods it may also mark the treated group.
+        periods it may also mark the treated group. The outcome may be several, as in ``y1 + y2``.
     data : DataFrame
         A long table, of any kind that `tmle` takes. `time` and `unit` may be in its index.
     time : str
@@ -110,6 +109,8 @@ def tmle_did(
         Whether the controls are all who are not yet treated, or only the never treated.
     anticipation : int
         How many periods before the treatment it may already have an effect.
+    by : str or list of str, optional
+        Columns, for a separate analysis of each group, with its own controls.
     outcome_model, treatment_model : str, optional
         Right-hand sides, by default the covariates. The first is for the controls' change.
         In a panel, covariates are those of the earlier of a cell's two periods.
@@ -126,6 +127,7 @@ def tmle_did(
     Returns
     -------
     DiDResult
+        With several outcomes, `Estimates` in which ``res["name"]`` is each one's result.
 
     Raises
     ------
@@ -162,6 +164,7 @@ def tmle_did(
         formula=formula,
         outcome_model=outcome_model,
         treatment_model=treatment_model,
+        by=options.read_by(by),
         missing="model",  # Which keeps a row that lacks only its outcome, for the panel to read.
         extras={"time": time, "unit": unit}
         | options.read_sampling(weights, counts, cluster, strata),
@@ -169,26 +172,23 @@ def tmle_did(
     )
     asked = with_record(asked, request, learner=learner, control=control, anticipation=anticipation)
     caller = sys._getframe(2)  # Past the decorator.
-    with computing():
-        names = ChainMap(dict(caller.f_locals), caller.f_globals)
-        panel = _read(request, data, names, anticipation, for_glm=learning.is_glm)
-        analysis = analyse_panel(panel, asked, control, anticipation)
-        result = DiDResult(analysis.overall.inference, brief_caption(analysis), analysis)
-    if message := overlap_warning(analysis):
-        warnings.warn(message, OverlapWarning, stacklevel=3)
-    return result
-
-
-def _read(
-    request: Request, data: Any, caller: Mapping[str, Any], anticipation: int, *, for_glm: bool
-) -> Panel:
     if isinstance(data, pd.DataFrame):  # A panel is often indexed by its units and periods.
-        names = {request.extras["unit"], request.extras["time"]} - {None, *data.columns}
-        if in_index := names.intersection(data.index.names):
-            data = data.assign(**{name: data.index.get_level_values(name) for name in in_index})
-    settled, *others = settle(request, data, caller)
-    if others:
-        raise FormulaError("tmle_did takes one outcome. Call it once for each.")
-    time = settled.extras["time"].name
-    dtype = source.select(data, source.column_names(data), [time])[0][time].dtype
-    return read_panel(settled, dtype, anticipation, for_glm=for_glm)
+        for name in {unit, time}.intersection(data.index.names) - {None, *data.columns}:
+            data = data.assign(**{str(name): data.index.get_level_values(str(name))})
+    with computing():
+        outcomes = settle(request, data, ChainMap(dict(caller.f_locals), caller.f_globals))
+        time = outcomes[0].extras["time"].name
+        dtype = source.select(data, source.column_names(data), [time])[0][time].dtype
+        results = []
+        for settled in outcomes:
+            with naming_outcome(settled, outcomes):
+                panel = read_panel(settled, dtype, anticipation, for_glm=learning.is_glm)
+                groups = read_groups(settled, request.by)
+                parts = [
+                    analyse_panel(own, asked, control, anticipation)
+                    for own in subgroups(panel, groups)
+                ]
+                results.append(DiDResult._of(parts, groups))
+        result = results[0] if len(results) == 1 else several_outcomes(results)
+    warn_of_poor_overlap(*results)
+    return result

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tmleformula.designs.contract import Options
 from tmleformula.nuisance.estimators import last_step
 from tmleformula.sample.settle import Request
+from tmleformula.study.contract import Options
 
 # A result gives these itself: the formula as it was read, and the question as it now stands.
 _OF_THE_RESULT = ("formula", "reference", "estimand", "population")

@@ -9,19 +9,15 @@ from typing import Any
 
 from tmleformula import options
 from tmleformula.api.record import with_record
-from tmleformula.designs.analysis import Analysis, analyse
-from tmleformula.designs.choice import design_for
-from tmleformula.designs.survival import with_horizons
-from tmleformula.errors import naming
+from tmleformula.designs.choice import result_for
+from tmleformula.designs.survival.reading.outcome import check_survival_call
 from tmleformula.keywords import checking_keywords
 from tmleformula.parallel import computing
-from tmleformula.results.outcomes import several_outcomes
-from tmleformula.results.survival import SurvivalResult
-from tmleformula.results.tmle import TMLEResult, warn_of_poor_overlap
+from tmleformula.results.estimates import warn_of_poor_overlap
+from tmleformula.results.outcomes import naming_outcome, several_outcomes
+from tmleformula.results.tmle import TMLEResult
 from tmleformula.sample.assignment import explaining_separation
-from tmleformula.sample.build import build_study
 from tmleformula.sample.settle import Request, settle
-from tmleformula.sample.survival.reading import check_survival_call
 
 
 @checking_keywords
@@ -171,7 +167,7 @@ def tmle(
     asked = with_record(asked, request, learner=learner)
     caller = sys._getframe(2)  # Past the check of keywords.
 
-    analyses: list[Analysis] = []
+    results: list[TMLEResult] = []
     with computing():
         outcomes = settle(request, data, ChainMap(dict(caller.f_locals), caller.f_globals))
         if has_survival := any(settled.roles.time is not None for settled in outcomes):
@@ -180,18 +176,10 @@ def tmle(
             )
         else:
             options.check_models_missingness(request.missing, missing_model, learner)
-        as_dose = asked.estimand.name == "slope"
         for settled in outcomes:
-            where = f"For the outcome {settled.roles.outcome.label}:" if len(outcomes) > 1 else ""
-            with naming(where, where), explaining_separation(settled):
-                study = build_study(request, settled, for_glm=learning.is_glm, as_dose=as_dose)
-                own = with_horizons(study, asked) if has_survival else asked
-                twin = analyses[0] if analyses else None
-                analyses.append(analyse(design_for(study.sample), study, own, twin))
-        results = [
-            (TMLEResult if analysis.study.sample.time is None else SurvivalResult)._of(analysis)
-            for analysis in analyses
-        ]
+            twin = results[0]._analysis if results else None
+            with naming_outcome(settled, outcomes), explaining_separation(settled):
+                results.append(result_for(request, settled, asked, twin, is_mixed=has_survival))
         result = results[0] if len(results) == 1 else several_outcomes(results)
-    warn_of_poor_overlap(*analyses)
+    warn_of_poor_overlap(*results)
     return result

@@ -1,1 +1,1 @@
-"""One file for each study design, and the one way in which all of them are run."""
+"""One folder for each study design: what it reads, estimates and says."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tmleformula.arrays import Array, Rows, take_rows
+from tmleformula.arrays import Array, Selection, take_rows
 from tmleformula.design_matrix import Design
 from tmleformula.errors import EstimationError, counted
 from tmleformula.nuisance.basis import Basis, find_basis
@@ -31,7 +31,7 @@ class GLM:
     def design(self) -> Design:
         return self.basis.design
 
-    def scores(self, rows: Rows) -> tuple[Array, Array]:
+    def scores(self, rows: Selection) -> tuple[Array, Array]:
         """The rows' weighted score and Hessian in their linear predictors."""
         task = self.task
         means = task.fitted_means(take_rows(self.predictions, rows), rows)
@@ -39,26 +39,11 @@ class GLM:
         weights = task.weights[rows]
         return residual * weights, hessian * weights
 
-    def jacobian(self, rows: Rows) -> Array:
-        """The derivative of each arm's prediction in each predictor: (arms, predictors, rows)."""
-        predictions = self.predictions[:, rows]
-        if self.task.predicts is Predicts.EACH_CLASS:
-            is_own = np.eye(len(predictions))[:, 1:, None]
-            return np.asarray(predictions[:, None] * (is_own - predictions[1:]))
-        return (self.task.family.slope(predictions) * self.task.supplies[:, None])[:, None]
-
-    def gradient(self, rows: Rows, by_predictors: Array) -> Array:
-        """Carry derivatives (..., arms, predictors, rows) over to (..., arms, coefficients)."""
-        design = self.design.take(rows)
-        if self.task.predicts is Predicts.EACH_ARM:
-            return design.tdot_arms(by_predictors[..., 0, :])
-        return design.tdot(by_predictors).reshape(*by_predictors.shape[:-2], -1)
-
     def solve(self, gradients: Array) -> Array:
         """Gradients (..., coefficients) times the inverse information."""
         return self.solution.inverse.solve(gradients)
 
-    def influence(self, rows: Rows, residual: Array, directions: Array) -> Array:
+    def influence(self, rows: Selection, residual: Array, directions: Array) -> Array:
         """Each row's score against directions (..., coefficients), as (..., rows).
 
         Each row bears a part of any penalty, by its weight, so that the scores sum to 0.
@@ -71,7 +56,7 @@ class GLM:
             influence -= pull[..., None] * (self.task.weights[rows] / self.basis.total_weight)
         return influence
 
-    def spread(self, rows: Rows) -> Array:
+    def spread(self, rows: Selection) -> Array:
         """x' (inverse information) x for each row: (predictors, predictors, rows).
 
         It is how far the row's own score moves its own predictors.

@@ -21,10 +21,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tmleformula.arrays import Array, map_in_threads
+from tmleformula.arrays import Array, map_blocks, map_in_threads
 from tmleformula.design_matrix import Design, Sparse
 from tmleformula.nuisance.bordered import times
 from tmleformula.nuisance.glm import GLM
+from tmleformula.nuisance.task import Predicts
 
 # A cluster's own fixed effect is unidentified without it. The score has no part in that
 # direction, so a slight ridge gives what a pseudo-inverse would.
@@ -74,6 +75,26 @@ def leave_clusters_out(glm: GLM, clusters: Array) -> LeftOut:
     for _ in map_in_threads(leave_out, list(_batches(clusters, factor, batch_rows))):
         pass
     return LeftOut(residuals, shift)
+
+
+def leave_rows_out(glm: GLM) -> LeftOut:
+    """The same with each row as a cluster, which for one design needs only the row's spread."""
+    n_rows, width = len(glm.task.arm), glm.task.family.width
+    if glm.task.predicts is Predicts.EACH_ARM:
+        return leave_clusters_out(glm, np.arange(n_rows))
+    left = LeftOut(np.empty((width, n_rows)), np.empty((1, width, n_rows)))
+
+    def leave_out(rows: slice) -> None:
+        (residual, hessian), spread = glm.scores(rows), glm.spread(rows)
+        if width == 1:
+            residual = residual / np.maximum(1 - hessian[0] * spread[0], _RIDGE)
+        else:
+            kept = (1 + _RIDGE) * np.eye(width) - np.einsum("jkn,kln->njl", hessian, spread)
+            residual = np.linalg.solve(kept, residual.T[:, :, None])[:, :, 0].T
+        left.residual[:, rows], left.shift[0, :, rows] = residual, -times(spread, residual)
+
+    map_blocks(leave_out, n_rows)
+    return left
 
 
 def _put(target: Array, rows: Array, values: Array) -> None:

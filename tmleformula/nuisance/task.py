@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from tmleformula.arrays import Array, Rows, own_arm
+from tmleformula.arrays import Array, Selection, own_arm
 from tmleformula.design_matrix import Design
 from tmleformula.nuisance.families import Family
 
@@ -52,7 +52,7 @@ class Task:
             return [design.in_arm(arm) for arm in range(self.n_outputs)]
         return [design]
 
-    def fitted_means(self, predictions: Array, rows: Rows = slice(None)) -> Array:
+    def fitted_means(self, predictions: Array, rows: Selection = slice(None)) -> Array:
         """From the outputs for some rows, their means as the family has them: (width, rows)."""
         if self.predicts is Predicts.EACH_ARM:
             return own_arm(predictions, self.arm[rows])[None]

@@ -2,15 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-import numpy as np
-
-from tmleformula.designs.analysis import Analysis
-from tmleformula.designs.arms import targeting
-from tmleformula.designs.run import Run
 from tmleformula.sample.record import Sample
-from tmleformula.targeting.estimator import average
+from tmleformula.study.analysis import Analysis
 
 
 def rows_used(analysis: Analysis) -> Sample:
@@ -25,19 +18,6 @@ def observed_mean(sample: Sample) -> float:
     """The reference arm's mean outcome, under any sampling weights."""
     weights = sample.observed_weights
     return float(sample.arm_totals(weights * sample.outcome)[0] / sample.arm_totals(weights)[0])
-
-
-def adjusted_mean(run: Run) -> float:
-    """The population's mean outcome, had it all been in the reference arm.
-
-    A step that two arms share targets only their difference. Adding what it leaves of the arm's
-    own score makes the mean doubly robust, and keeps that difference as it is.
-    """
-    means = []
-    for fits in run.nuisances.repeats:
-        targeted = targeting(run.sample, fits, run.options)(run.options.weighting(run.sample, fits))
-        means.append(average(replace(targeted, adds_score=True))[0])
-    return float(np.median(means))
 
 
 def events(sample: Sample) -> dict[str, str]:

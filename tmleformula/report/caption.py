@@ -48,32 +48,33 @@ class Caption:
 
 
 def joined_caption(captions: Mapping[str, Caption], nobs: int) -> Caption:
-    """For several outcomes, whose rows together number `nobs`.
+    """For several outcomes or subgroups, whose rows together number `nobs`.
 
-    What holds for every outcome is said once, and anything else with the outcomes that it is for.
+    What holds for them all is said once, and anything else with those that it is for.
     """
     first = next(iter(captions.values()))
+    outcomes = tuple(dict.fromkeys(caption.outcome for caption in captions.values()))
     facts = {name: [*_top_facts(caption), *caption.facts] for name, caption in captions.items()}
     texts = {
         label: attributed({name: [t for k, t in own if k == label] for name, own in facts.items()})
         for label in dict.fromkeys(label for own in facts.values() for label, _ in own)
     }
-    del texts["Outcome"]
 
     def entry(label: str, text: str) -> Fact:
         """An entry of the heading that differs between the outcomes is left among the facts."""
-        if label == "Outcome":
-            return "Outcomes", ", ".join(dict(own)[label] for own in facts.values())
         if texts[label] == [text]:
             del texts[label]
             return label, text
+        if label == "Outcome":
+            del texts[label]
+            return "Outcomes", ", ".join(dict(own)[label] for own in facts.values())
         return label, f"{nobs} in all" if label == "No. observations" else "see below"
 
     heading = tuple((entry(*left), entry(*right)) for left, right in first.heading)
     return replace(
         first,
-        outcome=", ".join(captions),
-        outcomes=tuple(captions),
+        outcome=", ".join(outcomes),
+        outcomes=outcomes if len(outcomes) > 1 else (),
         nobs=nobs,
         estimand=" or ".join(dict.fromkeys(caption.estimand for caption in captions.values())),
         heading=heading,

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from tmleformula.designs.analysis import Analysis
 from tmleformula.errors import TMLEError, counted
+from tmleformula.inference.intervals import Inference
 from tmleformula.inference.joint import equal_groups, joint_test
 from tmleformula.inference.units import Units
 from tmleformula.nuisance.fit import Learning
@@ -15,16 +15,9 @@ from tmleformula.report import notes
 from tmleformula.report.caption import Caption
 from tmleformula.report.layout import Fact
 from tmleformula.report.origin import origin_of
-from tmleformula.report.parts import arms, dose, instrument, survival
-from tmleformula.report.parts.part import Part
 from tmleformula.report.summary import described_test
-
-PARTS: dict[str, Callable[[Analysis, float], Part]] = {
-    "arms": arms.describe,
-    "dose": dose.describe,
-    "instrument": instrument.describe,
-    "survival": survival.describe,
-}
+from tmleformula.study.analysis import Analysis
+from tmleformula.study.contract import Part, offered
 
 
 def cov_type(vcov: str, units: Units) -> str:
@@ -40,8 +33,9 @@ def analysis_cov_type(analysis: Analysis) -> str:
 
 
 def describe(analysis: Analysis, alpha: float) -> Caption:
-    part, study = PARTS[analysis.design.name](analysis, alpha), analysis.study
+    part, study = offered(analysis.design.describe)(analysis, alpha), analysis.study
     nobs, covariance = analysis.units.n_rows, analysis_cov_type(analysis)
+    is_contrast = analysis.options.estimand.is_contrast
     observations = f"{nobs:,} of {len(study.index):,}" if study.n_incomplete else str(nobs)
     return Caption(
         outcome=study.sample.labels.outcome,
@@ -58,7 +52,9 @@ def describe(analysis: Analysis, alpha: float) -> Caption:
             *part.facts,
             *cross_fitting_facts(analysis.options.learning),
             *sampling_facts(analysis.units),
-            *_equality_facts(analysis),
+            *equality_facts(
+                analysis.inference, len(analysis.runs), "effects" if is_contrast else "means"
+            ),
         ),
         notes=(
             *notes.row_notes(analysis),
@@ -66,7 +62,7 @@ def describe(analysis: Analysis, alpha: float) -> Caption:
             *part.notes,
             *notes.inference_notes(analysis),
         ),
-        is_contrast=analysis.options.estimand.is_contrast,
+        is_contrast=is_contrast,
         origin=origin_of(analysis),
     )
 
@@ -103,13 +99,12 @@ def _population(analysis: Analysis, part: Part) -> str:
     return f"{part.effect} for {who}"
 
 
-def _equality_facts(analysis: Analysis) -> Iterator[Fact]:
-    if len(analysis.runs) == 1:
+def equality_facts(inference: Inference, n_groups: int, what: str) -> Iterator[Fact]:
+    if n_groups == 1:
         return
-    inference = analysis.inference
-    matrix = equal_groups(len(analysis.runs), len(inference.names))
+    matrix = equal_groups(n_groups, len(inference.names))
     try:
         described = described_test(joint_test(inference, matrix, np.zeros(len(matrix))))
     except TMLEError:
         described = "too few clusters or resamples to test"
-    yield f"Equal {'effects' if analysis.options.estimand.is_contrast else 'means'}", described
+    yield f"Equal {what}", described

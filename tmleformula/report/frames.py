@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.designs.analysis import Analysis
 from tmleformula.errors import TMLEError
 from tmleformula.inference.estimate import stack
 from tmleformula.inference.intervals import Inference, check_alpha
@@ -19,6 +18,7 @@ from tmleformula.inference.units import Units
 from tmleformula.nuisance.fit import Performance
 from tmleformula.sample.columns import read_column
 from tmleformula.sample.covariates import Covariates
+from tmleformula.study.analysis import Analysis
 from tmleformula.targeting import balance as balancing
 
 

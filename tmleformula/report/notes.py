@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.designs.analysis import Analysis
 from tmleformula.errors import counted, listed, shortened
 from tmleformula.inference.estimate import Estimate
 from tmleformula.inference.sources import FromResamples
 from tmleformula.nuisance.fit import mean_over_repeats
+from tmleformula.study.analysis import Analysis
 from tmleformula.targeting.extrapolation import CHANCE
 
 _DOMINANT_SHARE = 0.4

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tmleformula.designs.analysis import Analysis
-from tmleformula.designs.run import Run
 from tmleformula.errors import listed
 from tmleformula.inference.intervals import critical_value
 from tmleformula.parallel import computing
 from tmleformula.report.frames import balances
+from tmleformula.study.analysis import Analysis
+from tmleformula.study.run import Run
 from tmleformula.targeting.clever import EVERYONE, Population, weigh
 from tmleformula.targeting.extrapolation import CHANCE, Gaps, find_extrapolation
 

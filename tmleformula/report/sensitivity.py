@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.designs.analysis import Analysis
-from tmleformula.designs.sensitivity import Confounding, equal_shares
 from tmleformula.errors import listed
 from tmleformula.report.baseline import figure
 from tmleformula.report.layout import WIDTH
 from tmleformula.report.overlap import overlap_warning
 from tmleformula.sample.record import Labels
+from tmleformula.study.analysis import Analysis
+from tmleformula.study.sensitivity import Confounding, equal_shares
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.errors import TMLEError
+from tmleformula.errors import OverlapWarning, TMLEError
 from tmleformula.formula.restrictions import read_restrictions
 from tmleformula.inference.intervals import Inference, check_alpha
 from tmleformula.inference.joint import JointTest, joint_test, separate_tests
@@ -19,7 +20,7 @@ from tmleformula.inference.simultaneous import simultaneous
 from tmleformula.keywords import checking_methods
 from tmleformula.parallel import computing
 from tmleformula.report import frames, plots
-from tmleformula.report.caption import Caption
+from tmleformula.report.caption import Caption, attributed
 from tmleformula.report.columns import TableColumn, foot
 from tmleformula.report.layout import Summary
 from tmleformula.report.summary import summarise
@@ -58,6 +59,9 @@ class Estimates:
     def _full_caption(self, alpha: float = 0.05) -> Caption:
         """A subclass works out here, and only when asked, the facts and notes that cost time."""
         return self._caption
+
+    def _overlap_warning(self) -> str | None:
+        return None
 
     @property
     def params(self) -> pd.Series[float]:
@@ -314,3 +318,10 @@ def _written(combination: Array, inference: Inference) -> str:
         else:
             text += sign + (name if size == 1 else f"{size:g} * {name}")
     return f"-{text[3:]}" if text.startswith(" - ") else text.removeprefix(" + ")
+
+
+def warn_of_poor_overlap(*results: Estimates) -> None:
+    """Warn the caller of the public function that calls this."""
+    found = {result._caption.outcome: result._overlap_warning() for result in results}
+    for message in attributed({name: [text] if text else [] for name, text in found.items()}):
+        warnings.warn(message, OverlapWarning, stacklevel=4)  # Past the check of keywords.

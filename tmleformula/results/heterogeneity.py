@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tmleformula.designs.analysis import Analysis
-from tmleformula.designs.heterogeneity import fit
 from tmleformula.errors import TMLEError, counted, listed
 from tmleformula.inference.joint import joint_test
 from tmleformula.inference.sources import FromInfluence
@@ -20,6 +18,8 @@ from tmleformula.report.layout import Fact
 from tmleformula.report.summary import described_test
 from tmleformula.results.estimates import Estimates
 from tmleformula.sample.covariates import covariate_design
+from tmleformula.study import heterogeneity as fit
+from tmleformula.study.analysis import Analysis
 
 # What the result says of its own rows, and is not true of these.
 _OF_OTHER_ROWS = ("Equal effects", "Equal means", "Reference mean")

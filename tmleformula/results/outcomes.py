@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from tmleformula.errors import listed, naming
-from tmleformula.inference.estimate import stack
-from tmleformula.inference.sources import infer
+from tmleformula.inference.joining import side_by_side
+from tmleformula.inference.units import Units
 from tmleformula.parallel import computing
 from tmleformula.report.caption import Caption, joined_caption, joined_origin
-from tmleformula.results.estimates import Estimates
-from tmleformula.results.tmle import TMLEResult, warn_of_poor_overlap
+from tmleformula.results.estimates import Estimates, warn_of_poor_overlap
+from tmleformula.sample.settle import Settled
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -29,9 +30,9 @@ class SeveralOutcomes(Estimates):
     (['depression:exercise', 'therapy:exercise'], ['exercise'])
     """
 
-    _results: Mapping[str, TMLEResult]
+    _results: Mapping[str, Any]
 
-    def __getitem__(self, outcome: str) -> TMLEResult:
+    def __getitem__(self, outcome: str) -> Any:
         if outcome not in self._results:
             raise KeyError(f"{outcome!r} is not an outcome. They are {listed(self._results, 12)}.")
         return self._results[outcome]
@@ -54,7 +55,7 @@ class SeveralOutcomes(Estimates):
         for outcome, result in self._results.items():
             with naming(where := f"For the outcome {outcome}:", where):
                 results.append(result._retargeted(name, population))
-        warn_of_poor_overlap(*(result._analysis for result in results))
+        warn_of_poor_overlap(*results)
         with computing():
             return several_outcomes(results)
 
@@ -65,24 +66,26 @@ class SeveralOutcomes(Estimates):
             for name, table in tables.items():
                 if len(terms := self[name].params.index) == 1:
                     tables[name] = table.assign(term=terms[0]).set_index("term", append=True)
-        return pd.concat(tables, names=["outcome"])
+        return pd.DataFrame(pd.concat(tables, names=["outcome"]))
 
     def _full_caption(self, alpha: float = 0.05) -> Caption:
         captions = {name: result._full_caption(alpha) for name, result in self._results.items()}
         return joined_caption(captions, self.nobs)
 
 
-def several_outcomes(results: Sequence[TMLEResult]) -> SeveralOutcomes:
+def naming_outcome(settled: Settled, outcomes: Sequence[Settled]) -> AbstractContextManager[None]:
+    where = f"For the outcome {settled.roles.outcome.label}:" if len(outcomes) > 1 else ""
+    return naming(where, where)
+
+
+def several_outcomes(results: Sequence[Any]) -> SeveralOutcomes:
+    """Of results that have `_rows`, `_retargeted` and `compare`."""
     by_name = {result.model.endog_names: result for result in results}
-    by_outcome = [
-        [e.named([f"{outcome}:{name}" for name in e.names]) for e in r._analysis.analytic.repeats]
-        for outcome, r in by_name.items()
-    ]
-    joined = [stack(parts, as_alone=True) for parts in zip(*by_outcome, strict=True)]
+    names = [f"{outcome}:{name}" for outcome, r in by_name.items() for name in r._inference.names]
     caption = replace(
         results[0]._caption,
         outcome=", ".join(by_name),
-        nobs=joined[0].units.n_rows,
+        nobs=Units.union([result._rows for result in results]).n_rows,
         origin=joined_origin([result._caption.origin for result in results]),
     )
-    return SeveralOutcomes(infer(joined), caption, by_name)
+    return SeveralOutcomes(side_by_side([r._inference for r in results], names), caption, by_name)

@@ -15,7 +15,7 @@ from tmleformula.keywords import checking_keywords
 from tmleformula.parallel import computing
 from tmleformula.report.added import ADDED
 from tmleformula.report.caption import Caption
-from tmleformula.report.parts.instrument import strengths, weakness_notes
+from tmleformula.report.ratios import strengths, weakness_notes
 from tmleformula.results.estimates import Estimates
 
 _IMPUTATIONS_PER_SHARE = 100  # One for each percent (after White, Royston and Wood 2011).

@@ -11,9 +11,6 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.designs import sensitivity as method
-from tmleformula.designs.analysis import Analysis, retargeted
-from tmleformula.designs.estimands import ESTIMANDS
 from tmleformula.errors import EstimationError, FormulaError, TMLEError, listed
 from tmleformula.inference.intervals import check_alpha
 from tmleformula.keywords import checking_methods
@@ -21,6 +18,10 @@ from tmleformula.parallel import computing
 from tmleformula.report import sensitivity as report
 from tmleformula.report.plots.sensitivity import plot_sensitivity
 from tmleformula.sample.covariates import Covariates
+from tmleformula.study import sensitivity as method
+from tmleformula.study.analysis import Analysis, retargeted
+from tmleformula.study.contract import offered
+from tmleformula.study.estimands import ESTIMANDS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -175,18 +176,7 @@ def sensitivity(analysis: Analysis, benchmark: object, alpha: float) -> Sensitiv
 
 
 def _check_applies(analysis: Analysis) -> None:
-    if analysis.design.name == "instrument":
-        raise TMLEError(
-            "An instrument allows for hidden confounders of the treatment. One of the instrument "
-            "explains the estimate away exactly if it explains away the instrument's own effect, "
-            "so fit that, with the instrument as the treatment, and call its sensitivity()."
-        )
-    if analysis.design.name not in ("arms", "dose"):
-        raise TMLEError(
-            "The bounds need each row's residual, and a censored row of a Surv() outcome has "
-            "none. If no row is censored before some horizon, fit the event by then as a binary "
-            "outcome, and call its sensitivity()."
-        )
+    offered(analysis.design.confounding)
     if not analysis.options.estimand.is_contrast:
         raise TMLEError(
             'A mean has no null for a confounder to bring it to. Call with_estimand("ate") first.'
@@ -225,7 +215,7 @@ def _benchmark_bounds(
 def _e_values(analysis: Analysis, alpha: float) -> Array:
     """Of each risk ratio, and of its limit nearer to 1 (VanderWeele and Ding 2017)."""
     undefined = np.full((2, len(analysis.analytic.names)), np.nan)
-    if analysis.design.name != "arms" or not analysis.study.sample.is_binary:
+    if not (analysis.design.has_arm_means and analysis.study.sample.is_binary):
         return undefined
     try:
         log_ratios = _on_scale(analysis, "rr").analytic

@@ -38,7 +38,7 @@ def table_stats(results: Iterable[object]) -> dict[str, list[str]]:
 
 def _stats(result: object) -> dict[str, str]:
     """maketables does not escape these, so they hold no text of the user's."""
-    if not (isinstance(result, TMLEResult) and result._analysis.design.name == "arms"):
+    if not (isinstance(result, TMLEResult) and result._analysis.design.has_arm_means):
         return {}
     sample = baseline.rows_used(result._analysis)
     stats = {"Reference mean": baseline.figure(baseline.observed_mean(sample))}

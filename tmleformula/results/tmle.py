@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections import ChainMap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -11,31 +10,25 @@ from typing import TYPE_CHECKING, Any, Self
 import pandas as pd
 
 from tmleformula import options
-from tmleformula.designs.analysis import Analysis, compare, retargeted
-from tmleformula.designs.bootstrap import bootstrap
-from tmleformula.designs.heterogeneity import fit as curves
-from tmleformula.errors import OverlapWarning, TMLEError
+from tmleformula.errors import TMLEError
 from tmleformula.inference.intervals import check_alpha
+from tmleformula.inference.units import Units
 from tmleformula.parallel import computing
 from tmleformula.report import added, frames, plots
-from tmleformula.report.caption import Caption, attributed
+from tmleformula.report.caption import Caption
 from tmleformula.report.describe import analysis_cov_type, describe
 from tmleformula.report.origin import origin_of
 from tmleformula.report.overlap import overlap_warning
 from tmleformula.report.plots.heterogeneity import plot_heterogeneity
-from tmleformula.results.estimates import Estimates
+from tmleformula.results.estimates import Estimates, warn_of_poor_overlap
 from tmleformula.results.heterogeneity import heterogeneity
 from tmleformula.results.sensitivity import Sensitivity, sensitivity
+from tmleformula.study import heterogeneity as curves
+from tmleformula.study.analysis import Analysis, compare, retargeted
+from tmleformula.study.bootstrap import bootstrap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-def warn_of_poor_overlap(*analyses: Analysis) -> None:
-    """Warn the caller of the public function that calls this."""
-    found = {a.study.sample.labels.outcome: overlap_warning(a) for a in analyses}
-    for message in attributed({name: [text] if text else [] for name, text in found.items()}):
-        warnings.warn(message, OverlapWarning, stacklevel=4)  # Past the check of keywords.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -61,6 +54,13 @@ class TMLEResult(Estimates):
 
     def _full_caption(self, alpha: float = 0.05) -> Caption:
         return describe(self._analysis, alpha)
+
+    def _overlap_warning(self) -> str | None:
+        return overlap_warning(self._analysis)
+
+    @property
+    def _rows(self) -> Units:
+        return self._analysis.units
 
     @property
     def predictions(self) -> pd.DataFrame:
@@ -108,7 +108,7 @@ class TMLEResult(Estimates):
         ['exercise[0]', 'exercise[1]']
         """
         result = self._retargeted(name, population)
-        warn_of_poor_overlap(result._analysis)
+        warn_of_poor_overlap(result)
         return result
 
     def _retargeted(self, name: str | None, population: object) -> Self:
@@ -330,11 +330,6 @@ class TMLEResult(Estimates):
         from tmleformula.nuisance.inspection import as_statsmodels
 
         analysis, groups = self._analysis, self._analysis.study.groups
-        if nuisance == "outcome" and analysis.design.name == "survival":
-            raise TMLEError(
-                "A Surv() outcome is modelled by its hazard in each interval of time, so there is "
-                "no GLM with one row for each of the table's to inspect. See predictions."
-            )
         if analysis.options.learning.folds is not None:
             raise TMLEError(
                 f"The {nuisance} model was cross-fitted, so there is no single GLM to inspect. "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,7 +30,6 @@ from tmleformula.sample.sampling import (
     sampling_notes,
 )
 from tmleformula.sample.settle import Request, Settled
-from tmleformula.sample.survival.reading import check_follow_up, check_has_arms, read_survival
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,15 @@ class Groups:
 
     def described(self, group: int) -> str:
         return ", ".join(map(" = ".join, zip(self.columns, self.levels[group], strict=True)))
+
+    def rows(self) -> list[Array]:
+        """Each group's."""
+        return np.split(self.codes.argsort(kind="stable"), np.bincount(self.codes).cumsum()[:-1])
+
+    def labels(self, whole: Labels, group: int) -> Labels:
+        wording = replace(whole.wording, among=self.conditions[group])
+        within = f" in the group {self.described(group)}"
+        return replace(whole, group=group, within=within, wording=wording)
 
     def suffix(self, group: int) -> str:
         return "".join(map(":{}[{}]".format, self.columns, self.levels[group]))
@@ -62,27 +70,25 @@ class Study:
     covariates: Covariates
 
 
-def build_study(request: Request, settled: Settled, *, for_glm: bool, as_dose: bool) -> Study:
-    """`as_dose` takes any numeric treatment or instrument as a dose."""
+def build_study(
+    request: Request,
+    settled: Settled,
+    *,
+    for_glm: bool,
+    as_dose: bool = False,
+    read_follow_up: Callable[[Settled], tuple[Array, Array]] | None = None,
+) -> Study:
+    """`as_dose` takes any numeric treatment or instrument as a dose.
+
+    `read_follow_up` gives each row's time and event, where those are the outcome.
+    """
     try:
-        sample = _assemble(request, settled, for_glm, as_dose)
+        sample = _assemble(request, settled, for_glm, as_dose, read_follow_up)
     except DataError as error:
         raise DataError(" ".join([str(error), *settled.notes])) from None
-    groups = None
-    if by := tuple(map(settled.table.scope.require, request.by)):
-        codes, levels = variables.read_groups(settled.table, by)
-        terms = frozenset(
-            label(term)
-            for _, term in settled.roles.terms()
-            if any(name in by for factor in term for name in factor.columns)
-        )
-        firsts = np.unique(codes, return_index=True)[1]
-        conditions = tuple(_is_like(settled.table, by, int(row)) for row in firsts)
-        groups = Groups(by, codes, tuple(levels), terms, conditions)
+    groups = read_groups(settled, request.by)
     labels = sample.labels
     notes = (*settled.notes, *labels.treatment.notes, *sampling_notes(sample.units))
-    if sample.time is not None:
-        check_follow_up(sample, settled.n_without_follow_up)
     if sample.dose is not None:  # Which has no model of being observed.
         notes = tuple(note.replace(KEEP_OUTCOMES, "Impute, and use pool(),") for note in notes)
     if sample.units.design.strata is not None:
@@ -97,6 +103,20 @@ def build_study(request: Request, settled: Settled, *, for_glm: bool, as_dose: b
         is_known = True if weights.missing is None else ~weights.missing
         n_incomplete -= int(np.count_nonzero((weights.values == 0) & is_known))
     return Study(sample, groups, settled.index, notes, n_incomplete, settled.covariates)
+
+
+def read_groups(settled: Settled, names: Sequence[str]) -> Groups | None:
+    if not (by := tuple(map(settled.table.scope.require, names))):
+        return None
+    codes, levels = variables.read_groups(settled.table, by)
+    terms = frozenset(
+        label(term)
+        for _, term in settled.roles.terms()
+        if any(name in by for factor in term for name in factor.columns)
+    )
+    firsts = np.unique(codes, return_index=True)[1]
+    conditions = tuple(_is_like(settled.table, by, int(row)) for row in firsts)
+    return Groups(by, codes, tuple(levels), terms, conditions)
 
 
 def _is_like(table: Table, names: Sequence[str], row: int) -> str:
@@ -120,15 +140,19 @@ def wording_of(roles: Roles, terms: Mapping[str, Sequence[Term]]) -> Wording:
     return Wording(written, defaults, missing_by=by)
 
 
-def _assemble(request: Request, settled: Settled, for_glm: bool, as_dose: bool) -> Sample:
+def _assemble(
+    request: Request,
+    settled: Settled,
+    for_glm: bool,
+    as_dose: bool,
+    read_follow_up: Callable[[Settled], tuple[Array, Array]] | None,
+) -> Sample:
     roles, table, weights = settled.roles, settled.table, settled.extras.get("weights")
     time, outcome_values = None, tuple[float, ...]()
-    if roles.time is None:
+    if read_follow_up is None:
         outcome, outcome_values = variables.read_outcome(roles.outcome, settled.outcome_table())
     else:
-        check_has_arms(roles.treatment, table)
-        (time, outcome), outcome_values = read_survival(settled, request.times), (0, 1)
-        as_dose = False
+        (time, outcome), outcome_values = read_follow_up(settled), (0, 1)
     outcome = settled.with_stand_ins(outcome)
 
     exposure, treatment = _read(roles, roles.treatment, table, request.reference, as_dose)

@@ -50,6 +50,7 @@ class Labels:
     wording: Wording = field(default_factory=lambda: Wording({}, frozenset()))
     added: Mapping[str, tuple[Added, ...]] = field(default_factory=dict)  # By checked model.
     terms_as_means: tuple[str, ...] = ()  # Factors whose dummies gave way to their levels' means.
+    group: int | None = None  # The subgroup's number.
     within: str = ""  # Such as " in the group sex = F", where the sample is part of a larger one.
 
     @property

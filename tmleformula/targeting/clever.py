@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tmleformula.arrays import Array, Rows, sum_blocks
+from tmleformula.arrays import Array, Selection, sum_blocks
+from tmleformula.engine.equations import predicted
+from tmleformula.engine.rows import Block, Operand, at_least, estimated, where, worked_out
 from tmleformula.nuisance.fit import Fits
 from tmleformula.sample.record import Sample
 
@@ -17,14 +19,6 @@ class Population:
 
     arm: int | None = None
     is_overlap: bool = False
-
-    def numerators(self, n_arms: int) -> dict[int, int]:
-        """For each arm whose clever covariate has a propensity above the line, whose that is."""
-        if self.is_overlap:
-            return {0: 1, 1: 0}
-        if self.arm is None:
-            return {}
-        return {arm: self.arm for arm in range(n_arms) if arm != self.arm}
 
     def divides(self, n_arms: int) -> Array:
         """Whether each arm's own propensity stays below the line. If not, it cancels."""
@@ -47,6 +41,16 @@ class Overlap:
 
 
 @dataclass(frozen=True)
+class Formulas:
+    """How a weighting follows from the fitted models, for the engine."""
+
+    members: Operand  # w M
+    above: Operand  # P(in the population | X), less what cancels: (arms, rows)
+    below: Operand  # P(in the arm, and observed | X), likewise.
+    clever: Operand
+
+
+@dataclass(frozen=True)
 class Weighting:
     """A sample, its fits, and the clever covariate that they give for one population."""
 
@@ -54,41 +58,25 @@ class Weighting:
     fits: Fits  # Any of "outcome", "treatment" and "missing".
     population: Population
     bound: float | None
-    propensity: Array  # (arms, rows)
     members: Array  # Each row's weight in the population, w M.
+    formulas: Formulas
     residual_weights: Array  # Its weight w, or 0 if it has no residual to learn from.
     clever: Array  # h = P(in the population | X) / P(in the arm, and observed | X): (arms, rows)
     is_floored: Array  # (arms, rows)
     overlap: Overlap
 
-    def own_weights(self, rows: Rows) -> Array:
+    def own_weights(self, rows: Selection) -> Array:
         """`residual_weights` in the row's own arm, and 0 in the others: (arms, rows)."""
         return _in_own_arm(self.residual_weights[rows], self.sample.arm[rows], self.sample.n_arms)
 
-    def balancing_weights(self, rows: Rows) -> Array:
+    def balancing_weights(self, rows: Selection) -> Array:
         """w h in the row's own arm, and 0 in the others: (arms, rows)."""
         return np.asarray(self.own_weights(rows) * self.clever[:, rows])
 
-    def clever_slopes(self, nuisance: str, rows: Rows) -> Array:
-        """The derivative of h in a nuisance's log odds: (arms, predictors, rows)."""
-        clever, is_free = self.clever[:, rows], ~self.is_floored[:, rows]
-        if nuisance == "missing":
-            unobserved = 1 - self.fits["missing"].predictions[:, rows]
-            return np.asarray(-clever * is_free * unobserved)[:, None]
-        n_arms = self.sample.n_arms
-        # The derivative of log g_a in the log odds of arm j is 1{a = j} - g_j.
-        by_log_odds = np.eye(n_arms)[:, 1:, None] - self.propensity[1:, rows]
-        slopes = (
-            by_log_odds * -(clever * is_free * self.population.divides(n_arms)[:, None])[:, None]
-        )
-        for arm, above in self.population.numerators(n_arms).items():
-            slopes[arm] += clever[arm] * by_log_odds[above]
-        return np.asarray(slopes)
-
-    def member_slopes(self, rows: Rows) -> Array:
-        """The derivative of the overlap population's w (A - g)^2 in the treatment's log odds."""
-        g, sample = self.propensity[1, rows], self.sample
-        return np.asarray(-2 * sample.weights[rows] * (sample.arm[rows] - g) * g * (1 - g))
+    def scores(self, predictions: Operand) -> Operand:
+        """w h (Y - predictions) in the row's own arm, and 0 in the others: (arms, rows)."""
+        own_weights = estimated(self.own_weights, self.sample.n_arms)
+        return own_weights * self.formulas.clever * (self.sample.outcome - predictions)
 
     def reweighted(self, factors: Array) -> Weighting:
         """With every row's weight times its factor, and every GLM fitted again."""
@@ -100,14 +88,12 @@ class Weighting:
 def weigh(sample: Sample, fits: Fits, population: Population, bound: float | None) -> Weighting:
     """Without a fit for the treatment or for missingness, that probability is 1."""
     n_arms, shape = sample.n_arms, (sample.n_arms, sample.n_rows)
+    floors = (
+        _floors(sample, population.divides(n_arms)) if bound is None else np.full(n_arms, bound)
+    )
     propensity = _propensity(sample, fits, population)
-    divides, numerators = population.divides(n_arms), population.numerators(n_arms)
-    floors = _floors(sample, divides) if bound is None else np.full(n_arms, bound)
-    members = sample.weights
-    if population.is_overlap:
-        members = sample.weights * (sample.arm - propensity[1]) ** 2
-    elif population.arm is not None:
-        members = sample.weights * (sample.arm == population.arm)
+    formulas = _formulas(sample, fits, propensity, population, floors)
+    members = worked_out(formulas.members, sample.n_rows)[0]
     residual_weights = sample.observed_weights
     if "outcome" in fits and (in_sample := fits["outcome"].in_sample) is not None:
         residual_weights = residual_weights * ~in_sample
@@ -118,15 +104,9 @@ def weigh(sample: Sample, fits: Fits, population: Population, bound: float | Non
     clever, is_floored = np.empty(shape), np.empty(shape, bool)
 
     def fill(rows: slice) -> list[Array]:
-        below = propensity[:, rows]
-        if not divides.all():
-            below = np.where(divides[:, None], below, 1.0)
-        if "missing" in fits:
-            below = below * fits["missing"].predictions[:, rows]
-        is_floored[:, rows] = below < floors[:, None]
-        h = np.divide(1, np.maximum(below, floors[:, None]), out=clever[:, rows])
-        for arm, above in numerators.items():
-            h[arm] *= propensity[above, rows]
+        block = Block(rows)
+        clever[:, rows] = block[formulas.clever].value
+        is_floored[:, rows], h = block[formulas.below].value < floors[:, None], clever[:, rows]
         weights = _in_own_arm(residual_weights[rows], sample.arm[rows], n_arms) * h
         own, floored = np.ascontiguousarray(members[rows]), is_floored[:, rows].any(axis=0)
         return [
@@ -144,8 +124,8 @@ def weigh(sample: Sample, fits: Fits, population: Population, bound: float | Non
         fits,
         population,
         bound,
-        propensity,
         members,
+        formulas,
         residual_weights,
         clever,
         is_floored,
@@ -153,15 +133,31 @@ def weigh(sample: Sample, fits: Fits, population: Population, bound: float | Non
     )
 
 
-def _propensity(sample: Sample, fits: Fits, population: Population) -> Array:
+def _formulas(
+    sample: Sample, fits: Fits, g: Operand, population: Population, floors: Array
+) -> Formulas:
+    arms, divides = np.eye(sample.n_arms), population.divides(sample.n_arms)[:, None]
+    members, above, below = sample.weights, 1.0, where(divides, g, 1.0)
+    if population.is_overlap:
+        residual = sample.arm - arms[1:] @ g
+        members, above = sample.weights * residual * residual, arms[::-1] @ g
+    elif population.arm is not None:
+        members = sample.weights * (sample.arm == population.arm)
+        above = where(divides, arms[[population.arm]] @ g, 1.0)
+    if "missing" in fits:
+        below = below * predicted(fits["missing"])
+    return Formulas(members, above, below, above / at_least(below, floors[:, None]))
+
+
+def _propensity(sample: Sample, fits: Fits, population: Population) -> Operand:
     if "treatment" not in fits:
-        return np.broadcast_to(1.0, (sample.n_arms, sample.n_rows))
+        return np.ones((sample.n_arms, 1))
     fit = fits["treatment"]
     if not (population.is_overlap and fit.is_cross_fitted):
-        return fit.predictions
+        return predicted(fit)
     # A level that holds one arm has no overlap, however a training fold shrank its propensity.
     certain = _in_own_arm(np.ones(sample.n_rows), sample.arm, sample.n_arms)
-    return np.where(sample.has_counterpart(), fit.predictions, certain)
+    return where(sample.has_counterpart(), predicted(fit), certain)
 
 
 def _floors(sample: Sample, divides: Array) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 
 from tmleformula.arrays import Array, own_arm
 from tmleformula.design_matrix import Design
+from tmleformula.engine.rows import worked_out
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.fit import Fits
@@ -66,10 +67,7 @@ def unrepresented(weighting: Weighting, examples: Array) -> Extrapolation:
     sample, members, floors = weighting.sample, weighting.members, weighting.overlap.floors
     if weighting.bound is None:
         floors = np.minimum(floors, _ALMOST_NO_CHANCE)
-    divides = weighting.population.divides(sample.n_arms)
-    chances = np.where(divides[:, None], weighting.propensity, 1)
-    if "missing" in weighting.fits:
-        chances = chances * weighting.fits["missing"].predictions
+    chances = worked_out(weighting.formulas.below, sample.n_rows)
     rows = np.where(chances < floors[:, None], 1 - chances / floors[:, None], 0)
     for own, is_example in zip(rows, examples, strict=True):
         for factor in sample.factors:

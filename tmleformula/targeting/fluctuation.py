@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tmleformula.arrays import Array, expit, logit, map_blocks, own_arm
+from tmleformula.arrays import Array, logit, map_blocks, own_arm
 from tmleformula.design_matrix import Column, Design
+from tmleformula.engine.equations import Step, Unknown, predicted
+from tmleformula.engine.rows import Operand, between, tilted, where
 from tmleformula.errors import DataError, EstimationError, counted
 from tmleformula.nuisance.families import Binomial
 from tmleformula.nuisance.fit import Fit
 from tmleformula.nuisance.solver import Likelihood, newton
 from tmleformula.sample.record import Sample
 from tmleformula.targeting.clever import Overlap, Weighting
-from tmleformula.targeting.estimator import Estimator, Slopes
+from tmleformula.targeting.means import Estimator
 
 FLUCTUATIONS = ("clever", "arms", "weighted")
 _MAX_REACH = 1.2  # It is near 1 under overlap, and 5 to 20 where some rows have no counterpart.
@@ -45,10 +47,17 @@ class UnitScale:
     margin: float
 
     def to_unit(self, values: Array) -> Array:
-        return np.asarray((values - self.low) / self.span)
+        return (values - self.low) * (1 / self.span)
 
-    def clipped(self, predictions: Array) -> Array:
-        return np.asarray(np.clip(self.to_unit(predictions), self.margin, 1 - self.margin))
+    def log_odds(self, predictions: Array) -> Array:
+        return logit(self.to_unit(predictions).clip(self.margin, 1 - self.margin))
+
+    def moved(self, fit: Fit, predictions: Operand, moves: Operand) -> Operand:
+        """A fit's predictions, once their log odds have moved."""
+        low, high = self.low + self.span * self.margin, self.low + self.span * (1 - self.margin)
+        if fit.predictions.min() < low or fit.predictions.max() > high:
+            predictions = between(predictions, low, high)
+        return tilted(predictions, moves, self.low, self.span)
 
 
 def unit_scale(sample: Sample, fit: Fit, bounds: tuple[float, float] | None) -> UnitScale:
@@ -75,37 +84,36 @@ def unit_scale(sample: Sample, fit: Fit, bounds: tuple[float, float] | None) -> 
 
 def target(weighting: Weighting, scale: UnitScale, fluctuation: str) -> Estimator:
     """Step 3: move the predictions until their residuals, weighted by h, sum to zero."""
-    fit, n_arms = weighting.fits["outcome"], weighting.sample.n_arms
-    constant = list(fit.constant_arms)
-    directions = np.delete(np.eye(n_arms), constant, axis=1)
-    if fluctuation == "clever" and not constant:
-        directions = np.array([[-1.0], [1.0]])
+    fit, arms = weighting.fits["outcome"], range(weighting.sample.n_arms)
+    is_constant = np.array([arm in fit.constant_arms for arm in arms])
     as_weight = fluctuation == "weighted"
-    steps = (directions @ _fit_steps(weighting, scale, directions, as_weight=as_weight))[:, None]
-    targeted = np.empty(fit.predictions.shape)
+    directions = np.eye(len(arms))[:, ~is_constant]  # +1 or -1 where a step moves an arm.
+    if fluctuation == "clever" and not is_constant.any():
+        directions = np.array([[-1.0], [1.0]])
+    initial = predicted(fit)
+    if not directions.size:
+        return Estimator.of(weighting, initial)
+    epsilon = Unknown(_fit_steps(weighting, scale, directions, as_weight=as_weight))
+    moves = directions @ epsilon.values * (1.0 if as_weight else weighting.formulas.clever)
+    targeted = where(is_constant[:, None], initial, scale.moved(fit, initial, moves))
+    step = Step(epsilon, directions.T @ weighting.scores(targeted), refines=initial)
+    estimator = Estimator.of(weighting, targeted, step)
+    if fit.is_cross_fitted and _falls_short(estimator, scale, directions, as_weight=as_weight):
+        return replace(estimator, steps=(replace(step, is_held=True),))
+    return estimator
 
-    def regressor(rows: slice) -> Array | float:
-        return 1.0 if as_weight else weighting.clever[:, rows]
 
-    def update(rows: slice) -> None:
-        log_odds = logit(scale.clipped(fit.predictions[:, rows])) + steps * regressor(rows)
-        targeted[:, rows] = scale.low + scale.span * expit(log_odds)
+def _falls_short(
+    estimator: Estimator, scale: UnitScale, directions: Array, *, as_weight: bool
+) -> bool:
+    """Whether a step moves the means by less than AIPW's correction, as when one row absorbs it.
 
-    def slopes(rows: slice) -> Slopes:
-        initial, unit = scale.clipped(fit.predictions[:, rows]), scale.to_unit(targeted[:, rows])
-        by_log_odds = scale.span * unit * (1 - unit)
-        by_log_odds[constant] = 0
-        by_outcome = by_log_odds / (scale.span * initial * (1 - initial))
-        if scale.margin > _NO_CLIP:
-            by_outcome *= (initial > scale.margin) & (initial < 1 - scale.margin)
-        by_clever = 0.0 if as_weight else by_log_odds * steps
-        return Slopes(by_log_odds * regressor(rows), by_outcome, by_clever)
-
-    map_blocks(update, weighting.sample.n_rows)
-    targeted[constant] = fit.predictions[constant]
-    return Estimator(
-        weighting, targeted, slopes, directions, at_least_efficient=fit.is_cross_fitted
-    )
+    A cross-fit's residuals would then count for less than they do in the efficient variance.
+    """
+    weighting, unit = estimator.weighting, scale.to_unit(estimator.predictions)
+    moves = unit * (1 - unit) * (1.0 if as_weight else weighting.clever)
+    excess = (moves * (weighting.members - weighting.balancing_weights(slice(None)))).sum(axis=1)
+    return bool((excess @ np.abs(directions) < 0).all())
 
 
 def _fit_steps(
@@ -113,8 +121,6 @@ def _fit_steps(
 ) -> Array:
     """Epsilon: regress the outcome on the clever covariate, with the initial fit as the offset."""
     sample, n_steps = weighting.sample, directions.shape[1]
-    if n_steps == 0:
-        return np.zeros(0)
     regressors = np.empty((n_steps, sample.n_rows))
     response, weights, offset = np.empty((3, sample.n_rows))
 
@@ -125,7 +131,7 @@ def _fit_steps(
         weights[rows] = weighting.residual_weights[rows] * (clever if as_weight else 1.0)
         response[rows] = scale.to_unit(sample.outcome[rows])
         initial = own_arm(weighting.fits["outcome"].predictions[:, rows], arm)
-        offset[rows] = logit(scale.clipped(initial))
+        offset[rows] = scale.log_odds(initial)
 
     map_blocks(fill, sample.n_rows)
     design = Design((Column("step", ""),) * n_steps, (regressors,))

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.designs.contract import Options, without_error
 from tmleformula.designs.did.averages import Averages, averages
 from tmleformula.designs.did.cells import (
     NO_CONTROLS,
@@ -23,13 +22,15 @@ from tmleformula.designs.did.cells import (
 )
 from tmleformula.designs.did.checking import checked_panel
 from tmleformula.designs.did.fixed_effects import two_way_fixed_effects
+from tmleformula.designs.did.panel.record import Panel
 from tmleformula.errors import DataError, EstimationError
 from tmleformula.inference.intervals import Inference
 from tmleformula.inference.sources import infer
 from tmleformula.inference.units import Units
 from tmleformula.nuisance.learners import read_learners
 from tmleformula.parallel import parallel_map
-from tmleformula.sample.panel.record import Panel
+from tmleformula.study.analysis import naming_group
+from tmleformula.study.contract import Options, without_error
 from tmleformula.targeting.extrapolation import MAX_SHARE
 
 _ROUNDING = 1e-13  # A standard error below this share of the outcome's range is none.
@@ -37,7 +38,7 @@ _ROUNDING = 1e-13  # A standard error below this share of the outcome's range is
 
 @dataclass(frozen=True)
 class DidAnalysis:
-    """A finished call of `tmle_did`. It is all that the reports read."""
+    """A finished call of `tmle_did`, for one outcome and subgroup. The reports read only this."""
 
     panel: Panel
     options: Options
@@ -103,6 +104,11 @@ def grouped(
 
 
 def analyse_panel(panel: Panel, options: Options, control: str, anticipation: int) -> DidAnalysis:
+    with naming_group(panel.rows):
+        return _analysed(panel, options, control, anticipation)
+
+
+def _analysed(panel: Panel, options: Options, control: str, anticipation: int) -> DidAnalysis:
     cohorts = np.flatnonzero(np.bincount(panel.cohort + 1)[1:])
     _check_cohorts(panel, cohorts, control, anticipation)
     batches = plan_cells(panel, cohorts, control, anticipation)

@@ -17,11 +17,12 @@ import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.designs.did.cells import Cell
-from tmleformula.designs.did.lone_units import Lone, WithNoise, noise, with_noise
+from tmleformula.designs.did.lone_units import Lone, noise
+from tmleformula.engine.estimates import jackknife_influence
 from tmleformula.inference.estimate import Estimate, stack
+from tmleformula.inference.joining import WithNoise, with_noise
 from tmleformula.inference.sources import infer
 from tmleformula.inference.units import Units
-from tmleformula.targeting.jackknife import jackknife_influence
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.design_matrix import Design
-from tmleformula.designs.contract import Options
 from tmleformula.designs.did.two_by_two import TWO_BY_TWO
-from tmleformula.designs.run import Run, fit_sharing, targeted
 from tmleformula.errors import TMLEError
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.fit import Nuisances, fit_nuisances
 from tmleformula.sample.cells import arm_clusters
 from tmleformula.sample.record import Sample
 from tmleformula.sample.without import with_columns
+from tmleformula.study.contract import Options
+from tmleformula.study.run import Run, fit_sharing, targeted
 
 # With fewer in an arm, a propensity model adds more noise than it removes bias, or separates.
 MIN_PER_COEFFICIENT = 5

@@ -10,18 +10,18 @@ from itertools import groupby
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.designs.contract import Options
 from tmleformula.designs.did.cell_models import run_cell
 from tmleformula.designs.did.lone_units import Lone, find_lone
+from tmleformula.designs.did.panel.record import Panel, two_periods
 from tmleformula.designs.did.two_by_two import MODELS_USED
 from tmleformula.designs.did.unit_levels import UnitLevels, find_unit_levels
-from tmleformula.designs.run import Run
 from tmleformula.errors import TMLEError
 from tmleformula.inference.estimate import Estimate
 from tmleformula.inference.units import Units
 from tmleformula.nuisance.fit import Nuisances
-from tmleformula.sample.panel.record import Panel, two_periods
 from tmleformula.sample.record import Sample
+from tmleformula.study.contract import Options
+from tmleformula.study.run import Run
 from tmleformula.targeting.extrapolation import residual_sd, unrepresented
 
 _SPARE_ROWS = 2  # An outcome model needs residuals, and so more rows than coefficients.

@@ -8,19 +8,19 @@ from functools import partial
 
 import numpy as np
 
-from tmleformula.designs.checking import (
+from tmleformula.designs.did.cell_models import MIN_PER_COEFFICIENT
+from tmleformula.designs.did.cells import CellRun, Plan, cell_sample, reason_to_omit, run_cells
+from tmleformula.designs.did.panel.record import Panel
+from tmleformula.nuisance.fit import Nuisances
+from tmleformula.sample.record import Sample
+from tmleformula.study.checking import (
     MOST_TERMS,
     Fitted,
     checked,
     excusing_glms,
     fewest_in_an_arm,
 )
-from tmleformula.designs.contract import Options
-from tmleformula.designs.did.cell_models import MIN_PER_COEFFICIENT
-from tmleformula.designs.did.cells import CellRun, Plan, cell_sample, reason_to_omit, run_cells
-from tmleformula.nuisance.fit import Nuisances
-from tmleformula.sample.panel.record import Panel
-from tmleformula.sample.record import Sample
+from tmleformula.study.contract import Options
 
 _MOST_PROBES = 3
 

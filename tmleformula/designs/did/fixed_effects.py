@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
-from scipy import linalg, sparse
 
 from tmleformula.arrays import Array, sum_by
+from tmleformula.design_matrix import Column, Design, Sparse
+from tmleformula.designs.did.panel.cohorts import UNKNOWN
+from tmleformula.designs.did.panel.record import Panel
 from tmleformula.inference.estimate import Estimate
 from tmleformula.inference.units import Units
-from tmleformula.sample.panel.cohorts import UNKNOWN
-from tmleformula.sample.panel.record import Panel
-
-_ABSORBED = 1e-11  # A direction with less of its sum of squares left counts as absorbed.
+from tmleformula.nuisance.basis import find_basis
+from tmleformula.nuisance.families import Gaussian
+from tmleformula.nuisance.glm import fit_glm
+from tmleformula.nuisance.task import Predicts
+from tmleformula.nuisance.tasks import model_outcome
 
 
 def two_way_fixed_effects(panel: Panel, name: str) -> Estimate:
@@ -24,12 +29,17 @@ def two_way_fixed_effects(panel: Panel, name: str) -> Estimate:
     positions, places = np.unique(panel.drawn[rows], return_inverse=True)
     units = Units(panel.design, positions)
     groups = panel.cohort if panel.unit is None else panel.unit.codes
-    weights, period = panel.rows.weights[rows], panel.period[rows]
-    covariates = sparse.csr_array(panel.rows.additive_design.take(rows).matrix()[1:])
-    others = sparse.csr_array(sparse.vstack([_dummies(period), covariates]))
-    variables = np.array([period >= panel.cohort[rows], panel.rows.outcome[rows]], float)
-    variables -= _explained(variables, others, groups[rows], weights)
-    treatment, outcome = _within(variables, groups[rows], weights)
+    sample, period = panel.rows.take(rows), panel.period[rows]
+    covariates, weights = sample.additive_design, sample.weights
+    dummies = [level_dummies(codes) for codes in (groups[rows], period)]
+    columns = covariates.columns + (Column("level", "level"),) * sum(d.width for d in dummies)
+    design = Design(columns, (*covariates.parts, *dummies))
+    task = replace(model_outcome(sample, Gaussian()), design=design, predicts=Predicts.AS_OBSERVED)
+    basis = find_basis(design, weights)
+    treatment, outcome = (
+        values - fit_glm(replace(task, response=values), basis).predictions[0]
+        for values in (1.0 * (period >= panel.cohort[rows]), sample.outcome)
+    )
     spread = weights @ treatment**2
     slope = (weights * treatment) @ outcome / spread
     scores = weights * treatment * (outcome - slope * treatment) / spread
@@ -38,27 +48,7 @@ def two_way_fixed_effects(panel: Panel, name: str) -> Estimate:
     return Estimate.of([name], np.array([slope]), influence, units, df=df)
 
 
-def _dummies(codes: Array) -> sparse.csr_array:
+def level_dummies(codes: Array) -> Sparse:
+    """For every level but the first."""
     levels = np.unique(codes, return_inverse=True)[1]
-    return sparse.csr_array((np.ones(len(codes)), (levels, np.arange(len(codes)))))
-
-
-def _within(variables: Array, groups: Array, weights: Array) -> Array:
-    """Each variable less its mean in the row's group."""
-    codes = np.unique(groups, return_inverse=True)[1]
-    return np.asarray(
-        variables - (sum_by(variables * weights, codes) / np.bincount(codes, weights))[:, codes]
-    )
-
-
-def _explained(variables: Array, others: sparse.csr_array, groups: Array, weights: Array) -> Array:
-    """The other columns' part in each variable, by least squares beside the groups' dummies."""
-    members = _dummies(groups)
-    group_means = sparse.diags_array(1 / (members @ weights)) @ (members * weights)
-    weighted = others * weights
-    whole = (weighted @ others.T).toarray()
-    gram = whole - ((weighted @ members.T) @ (group_means @ others.T)).toarray()
-    norms = np.sqrt(np.diag(whole)) + (np.diag(whole) == 0)
-    inverse = linalg.pinvh(gram / norms / norms[:, None], _ABSORBED) / norms / norms[:, None]
-    slopes = inverse @ (weighted @ _within(variables, groups, weights).T)
-    return np.asarray((others.T @ slopes).T)
+    return Sparse(np.maximum(levels - 1, 0), 1.0 * (levels > 0), max(int(levels.max()), 1))

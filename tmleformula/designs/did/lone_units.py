@@ -7,16 +7,15 @@ It is taken to be as noisy as other units, as in a prediction interval (after Co
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tmleformula.arrays import Array, own_arm, sum_by
-from tmleformula.designs.run import Run
+from tmleformula.designs.did.panel.record import Panel, two_periods
 from tmleformula.errors import DataError
-from tmleformula.inference.intervals import Inference
-from tmleformula.sample.panel.record import Panel, two_periods
 from tmleformula.sample.record import Sample
+from tmleformula.study.run import Run
 
 
 @dataclass(frozen=True)
@@ -137,20 +136,3 @@ def noise(cells: Sequence[Lone]) -> Array:
     nearest = (axes * np.maximum(variances, 0)) @ axes.T
     scales = np.sqrt(np.nan_to_num(np.diag(pairwise) / np.diag(nearest)))
     return np.asarray(nearest * scales * scales[:, None])
-
-
-@dataclass(frozen=True)
-class WithNoise(Inference):
-    """An inference whose covariance also holds the noise of lone units."""
-
-    measured: Inference
-    noise: Array
-
-    def combined(self, matrix: Array, names: Sequence[str]) -> Inference:
-        return with_noise(self.measured.combined(matrix, names), matrix @ self.noise @ matrix.T)
-
-
-def with_noise(measured: Inference, noise: Array) -> WithNoise:
-    shared = {field.name: getattr(measured, field.name) for field in fields(Inference)}
-    shared["covariance"] = measured.covariance + noise
-    return WithNoise(**shared, measured=measured, noise=noise)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,16 +56,16 @@ class PretrendTest:
         )
 
 
-def pretrend_test(analysis: DidAnalysis) -> PretrendTest:
-    study = analysis.event_study
-    inference, names = study.inference, np.array(study.inference.names)
-    plans = [cells[0].plan for cells in analysis.event_times().values()]
-    is_earlier = np.array([plan.period < plan.base for plan in plans])
-    is_tested = is_earlier & (study.treated >= MIN_TREATED) & (inference.std_error > 0)
-    ordered = np.sort(inference.p_value()[is_tested])
-    simes = ordered * len(ordered) / np.arange(1, len(ordered) + 1)
-    return PretrendTest(
-        float(simes.min()) if len(simes) else np.nan,
-        tuple(names[is_tested].tolist()),
-        tuple(names[is_earlier & ~is_tested].tolist()),
-    )
+def pretrend_test(by_suffix: Mapping[str, DidAnalysis]) -> PretrendTest:
+    """One test of every subgroup's rows, whose names end in its suffix."""
+    tested, left_out = dict[str, float](), list[str]()
+    for suffix, analysis in by_suffix.items():
+        study, p_values = analysis.event_study, analysis.event_study.inference.p_value()
+        is_testable = (study.treated >= MIN_TREATED) & (study.inference.std_error > 0)
+        for row, (name, (cell, *_)) in enumerate(analysis.event_times().items()):
+            if cell.plan.period < cell.plan.base and is_testable[row]:
+                tested[name + suffix] = p_values[row]
+            elif cell.plan.period < cell.plan.base:
+                left_out.append(name + suffix)
+    simes = np.sort(list(tested.values())) * len(tested) / np.arange(1, len(tested) + 1)
+    return PretrendTest(float(simes.min()) if tested else np.nan, tuple(tested), tuple(left_out))

@@ -12,18 +12,25 @@ from dataclasses import replace
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.designs import arms
-from tmleformula.designs.contract import Options, StudyDesign, without_error
+from tmleformula.designs.arms import estimate as arms
+from tmleformula.engine.estimates import influence
 from tmleformula.inference.estimate import Estimate
 from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.fit import Fit, Fits, Nuisances
 from tmleformula.nuisance.task import Predicts, Task
 from tmleformula.nuisance.tasks import model_outcome, model_treatment
 from tmleformula.sample.record import Sample
+from tmleformula.study.contract import Options, StudyDesign, without_error
 from tmleformula.targeting.clever import Weighting
-from tmleformula.targeting.estimator import Estimator, Slopes, average
-from tmleformula.targeting.jackknife import jackknife
-from tmleformula.targeting.means import arm_means, g_computation, ipw
+from tmleformula.targeting.means import (
+    Method,
+    average,
+    equations,
+    g_computation,
+    ipw,
+    normalised_aipw,
+    refits,
+)
 
 # How the arms' means enter the effect, by the number of arms.
 SIGNS = {2: np.array([-1.0, 1.0]), 4: np.array([1.0, -1.0, -1.0, 1.0])}
@@ -82,14 +89,14 @@ def _needs_step(sample: Sample, fits: Fits) -> bool:
 
 
 def comparators(sample: Sample, fits: Fits, options: Options) -> dict[str, Estimate]:
-    def using(method: arms.Method, name: str) -> Estimate:
+    def using(method: Method, name: str) -> Estimate:
         own = {model: fits[model] for model in MODELS_USED[name]}
         return _effect(method, options.weighting(sample, own), options.comparator_vcov)
 
     found = {"G-computation": using(g_computation, "G-computation"), "IPW": using(ipw, "IPW")}
     if options.learning.folds is not None:
         found = {name: without_error(effect) for name, effect in found.items()}
-    aipw = _normalised_aipw if _needs_step(sample, fits) else g_computation
+    aipw = normalised_aipw if _needs_step(sample, fits) else g_computation
     return {
         "Unadjusted": using(ipw, "Unadjusted"),
         **found,
@@ -97,44 +104,30 @@ def comparators(sample: Sample, fits: Fits, options: Options) -> dict[str, Estim
     }
 
 
-def _normalised_aipw(weighting: Weighting) -> Estimator:
-    """Q plus its arm's mean residual under the balancing weights (Sant'Anna and Zhao 2020)."""
-    initial, weights = (
-        weighting.fits["outcome"].predictions,
-        weighting.balancing_weights(slice(None)),
+def _effect(method: Method, weighting: Weighting, vcov: str) -> Estimate:
+    """The mean, over the last arm's rows, of the outcome less what the other arms predict."""
+    sample, signs = weighting.sample, np.append(SIGNS[weighting.sample.n_arms][:-1], 0)[None]
+    observed = weighting.members @ sample.outcome / weighting.members.sum()
+    by_arm = equations(method(weighting), vcov)
+    effect = replace(
+        by_arm,
+        value=observed + signs @ by_arm.value,
+        errors=weighting.members * (sample.outcome - observed) + signs @ by_arm.errors,
+        correction=None if by_arm.correction is None else signs @ by_arm.correction,
+        has_leverage=True,
     )
-    steps = (weights * (weighting.sample.outcome - initial)).sum(axis=1) / weights.sum(axis=1)
-    slopes = Slopes(by_step=1.0, by_outcome=1.0)
-    return Estimator(weighting, initial + steps[:, None], lambda _: slopes, np.eye(len(steps)))
 
+    def without(own: Weighting) -> Array:
+        return np.asarray(
+            np.average(sample.outcome, weights=own.members) + signs @ average(method(own))
+        )
 
-def _effect(method: arms.Method, weighting: Weighting, vcov: str) -> Estimate:
-    sample, clusters = weighting.sample, weighting.sample.units.partitions
-    if vcov == "hc3" and _needs_jackknife(weighting):
-        estimator, clusters = method(weighting), (np.arange(sample.n_rows),)
-        values = average(estimator)
-        left_out = jackknife(estimator, values, np.arange(sample.n_rows), method)
-        means = Estimate.of(sample.labels.treatment.levels, values, left_out, sample.units)
-    else:
-        means = arm_means(weighting, method, vcov)
-    others: Estimate = np.append(SIGNS[sample.n_arms][:-1], 0)[None] @ means
-    shares = weighting.members / weighting.members.sum()
-    mean = shares @ sample.outcome
-    of_mean = sample.n_rows * shares * (sample.outcome - mean)
-
-    def influence(of_others: Array, clusters: Array | None) -> Array:
-        """Under "hc3", n (1 - 1 / clusters) times how far the effect falls without a cluster."""
-        if vcov != "hc3":
-            return np.asarray(of_mean + of_others)
-        if clusters is None:
-            return np.asarray((of_mean + of_others) * _growth(shares) * (1 - 1 / sample.n_rows))
-        inside = np.bincount(clusters, shares)
-        return np.asarray(of_mean * _growth(inside)[clusters] * (1 - 1 / len(inside)) + of_others)
-
-    by_partition = tuple(map(influence, others.influence, clusters))
-    return replace(
-        others, names=("effect",), value=mean + others.value, influence=by_partition, evened=None
+    again, leaves_rows_out = refits(weighting, without, slice(-1)), _needs_jackknife(weighting)
+    by_clusters = influence(
+        effect, sample, vcov, refits=again, leaves_rows_out=leaves_rows_out, is_part=True
     )
+    found = Estimate.of(["effect"], effect.value[0], np.zeros((1, 1)), sample.units)
+    return replace(found, influence=tuple(map(by_clusters, sample.units.partitions)))
 
 
 def _needs_jackknife(weighting: Weighting) -> bool:
@@ -143,21 +136,12 @@ def _needs_jackknife(weighting: Weighting) -> bool:
     They are exact for least squares alone. Beside a propensity model they count a heavy control
     twice, in its outcome model and in its step.
     """
-    treatment = weighting.fits.get("treatment")
-    if treatment is None or not treatment.glms or weighting.sample.units.is_clustered:
-        return False
-    return bool(weighting.overlap.effective_sizes[:-1].min() < _FEW_EFFECTIVE_ROWS)
-
-
-def _growth(shares: Array) -> Array:
-    """How much the others' weights grow without each one, or 1 if there are no others."""
-    return np.asarray(1 / np.where(shares < 1, 1 - shares, 1))
+    has_model = "treatment" in weighting.fits and weighting.fits["treatment"].glms
+    return bool(has_model and weighting.overlap.effective_sizes[:-1].min() < _FEW_EFFECTIVE_ROWS)
 
 
 def _as_asked(sample: Sample, options: Options) -> Options:
     return options
 
 
-TWO_BY_TWO = StudyDesign(
-    "two by two", _as_asked, tasks, estimate, comparators, arms.predictions, with_propensity
-)
+TWO_BY_TWO = StudyDesign(_as_asked, tasks, estimate, comparators, arms.predictions, with_propensity)

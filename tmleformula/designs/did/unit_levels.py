@@ -16,18 +16,21 @@ from functools import cached_property
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.design_matrix import Column, Design, Sparse
+from tmleformula.design_matrix import Column, Design
+from tmleformula.designs.did.fixed_effects import level_dummies
+from tmleformula.designs.did.panel.record import Panel
 from tmleformula.designs.did.two_by_two import SIGNS
-from tmleformula.designs.run import Run
+from tmleformula.engine.equations import Average, Regression
+from tmleformula.engine.estimates import influence
+from tmleformula.engine.rows import Operand
 from tmleformula.inference.estimate import Estimate
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.bordered import invert
 from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.glm import GLM, fit_glm
-from tmleformula.nuisance.leave_out import leave_clusters_out
 from tmleformula.nuisance.tasks import model_outcome
-from tmleformula.sample.panel.record import Panel
 from tmleformula.sample.record import Sample
+from tmleformula.study.run import Run
 
 _ALL = slice(None)
 
@@ -56,20 +59,20 @@ class UnitLevels:
         """
         weights = _outcome_weights(run, models)
         by_level = -np.bincount(self.units, weights)[self.units] * self.shares
-        by_explained = -by_level - weights * ("outcome" in models)
-
-        def influence(clusters: Array | None) -> Array:
-            total = by_level * (self.net - self.values)
-            if (glm := self.slopes) is not None:
-                residual = glm.scores(_ALL)[0]
-                if run.options.vcov == "hc3" and clusters is not None:
-                    left_out = leave_clusters_out(glm, clusters)
-                    residual = left_out.residual * (1 - 1 / (clusters.max() + 1))
-                by_arm = glm.gradient(_ALL, np.array([[by_explained], [-by_explained]]))
-                total += glm.influence(_ALL, residual, glm.solve(by_arm.sum(axis=0)))
-            return np.asarray(len(total) * (total - total.mean()))
-
-        added = list(map(influence, run.sample.units.partitions))
+        errors: Operand = by_level * (self.net - self.values)
+        if self.slopes is not None:
+            explained = np.array([[1.0, -1.0]]) @ Regression(self.slopes, own_share=0).predictions
+            errors = errors - (by_level + weights * ("outcome" in models)) * (
+                explained - self.explained
+            )
+        sample, vcov = run.sample, run.options.vcov
+        through_levels = Average(
+            np.zeros((1, 1)), errors, np.full(sample.n_rows, 1 / sample.n_rows)
+        )
+        by_clusters = influence(
+            through_levels, sample, "hc0" if vcov == "eif" else vcov, leaves_rows_out=True
+        )
+        added = Estimate.of([""], np.zeros(1), by_clusters, sample.units).influence
         return tuple(
             replace(e, influence=tuple(map(np.add, e.influence, added))) for e in estimates
         )
@@ -103,7 +106,7 @@ def _fit_slopes(cell: Sample, units: Array) -> GLM:
     The design's two "arms" are the rows as they are, and without b'X.
     """
     covariates, ones = cell.outcome_design, np.ones(cell.n_rows)
-    dummies = Sparse(np.maximum(units - 1, 0), 1.0 * (units > 0), max(int(units.max()), 1))
+    dummies = level_dummies(units)
     shared = (ones[None], dummies, *covariates.times(cell.arm % 2).parts)
     columns = (covariates.columns[0], *[Column("unit", "unit")] * dummies.width)
     arms = (covariates.parts, covariates.times(0 * ones).parts)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tmleformula.arrays import Array, Rows
+from tmleformula.arrays import Array, Selection
 from tmleformula.design_matrix import Column
 from tmleformula.formula.shapes import Shapes
 from tmleformula.sample.added import CURVES, PLAIN_CURVES, Extra, plain_covariates
@@ -32,7 +32,7 @@ class Candidates:
 
     @staticmethod
     def of(
-        sample: Sample, rows: Rows, dropped: Collection[Column], *, in_full: bool
+        sample: Sample, rows: Selection, dropped: Collection[Column], *, in_full: bool
     ) -> Candidates | None:
         """A covariate that is `dropped` as redundant brings none.
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tmleformula.arrays import Array, Rows
+from tmleformula.arrays import Array, Selection
 from tmleformula.design_matrix import Design
 from tmleformula.inference.intervals import critical_value
 from tmleformula.nuisance.basis import find_basis
@@ -68,7 +68,12 @@ class _Regression:
 
 
 def demanded(
-    glm: GLM, rows: Rows, candidates: Candidates, clusters: Sequence[Array], alpha: float, most: int
+    glm: GLM,
+    rows: Selection,
+    candidates: Candidates,
+    clusters: Sequence[Array],
+    alpha: float,
+    most: int,
 ) -> dict[Extra, Demand]:
     """The terms that some rows show a model to lack.
 
@@ -100,7 +105,7 @@ def demanded(
     return found
 
 
-def _regressions(glm: GLM, rows: Rows) -> Iterator[_Regression]:
+def _regressions(glm: GLM, rows: Selection) -> Iterator[_Regression]:
     """A multinomial model is checked as each class against the rest, its reference too."""
     scores, hessians = glm.scores(rows)
     pairs = [(score, hessians[k, k]) for k, score in enumerate(scores)]

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from tmleformula.designs.analysis import Analysis
 from tmleformula.errors import TMLEError
 from tmleformula.report import frames
 from tmleformula.report.plots.canvas import (
@@ -19,6 +18,7 @@ from tmleformula.report.plots.canvas import (
     label_rows,
 )
 from tmleformula.report.plots.names import readable
+from tmleformula.study.analysis import Analysis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

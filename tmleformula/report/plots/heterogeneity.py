@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tmleformula.designs.analysis import Analysis
-from tmleformula.designs.heterogeneity.fit import Curve
 from tmleformula.inference.intervals import Inference
 from tmleformula.inference.simultaneous import simultaneous
 from tmleformula.report.plots.canvas import (
@@ -22,6 +20,8 @@ from tmleformula.report.plots.canvas import (
     label_columns,
 )
 from tmleformula.report.plots.names import readable
+from tmleformula.study.analysis import Analysis
+from tmleformula.study.heterogeneity import Curve
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

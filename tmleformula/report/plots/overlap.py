@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tmleformula.arrays import Array, expit, logit
-from tmleformula.designs.analysis import Analysis
 from tmleformula.report import frames
 from tmleformula.report.plots.canvas import (
     BLUE,
@@ -21,6 +20,7 @@ from tmleformula.report.plots.canvas import (
 )
 from tmleformula.report.plots.names import readable
 from tmleformula.report.plots.shortening import distinct
+from tmleformula.study.analysis import Analysis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tmleformula.arrays import sum_by
-from tmleformula.designs.analysis import Analysis
-from tmleformula.designs.dose import residuals
 from tmleformula.errors import TMLEError
 from tmleformula.report.plots.canvas import (
     STYLES,
@@ -17,6 +15,8 @@ from tmleformula.report.plots.canvas import (
     label_axes,
 )
 from tmleformula.report.plots.names import readable
+from tmleformula.study.analysis import Analysis
+from tmleformula.study.contract import offered
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,7 +34,7 @@ def plot_residuals(analysis: Analysis, ax: Axes | None) -> Axes:
     ax, groups = axes(ax, 3.8), analysis.study.groups
     points, names = [], []
     for group, run in enumerate(analysis.runs):
-        dose, outcome = residuals(run.sample, run.nuisances.averaged())
+        dose, outcome = offered(run.design.residuals)(run.sample, run.nuisances.averaged())
         weights, n_bins = run.sample.weights, min(_RESIDUAL_BINS, max(len(dose) // 10, 2))
         # Rows with one residual share a bin, whatever their order in the table.
         cuts = np.quantile(dose, np.arange(1, n_bins) / n_bins)

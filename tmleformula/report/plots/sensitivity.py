@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tmleformula.designs.sensitivity import Confounding, equal_shares, strength
 from tmleformula.report.plots.canvas import (
     BLUE,
     GREY,
@@ -19,6 +18,7 @@ from tmleformula.report.plots.canvas import (
 from tmleformula.report.plots.names import readable
 from tmleformula.report.plots.shortening import distinct
 from tmleformula.report.sensitivity import Findings
+from tmleformula.study.sensitivity import Confounding, equal_shares, strength
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,0 +1,116 @@
+"""An instrument: its effect on the outcome, over its effect on the treatment."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tmleformula.arrays import Array
+from tmleformula.designs.arms import ARMS
+from tmleformula.designs.dose import DOSE
+from tmleformula.errors import EstimationError, TMLEError
+from tmleformula.inference.estimate import Estimate, Rule
+from tmleformula.nuisance.fit import Fits
+from tmleformula.nuisance.task import Task
+from tmleformula.sample.record import Sample
+from tmleformula.study.contract import Options, StudyDesign
+from tmleformula.study.estimands import ESTIMANDS
+
+_ROUNDING = 1e-9  # A first stage this small, in SDs of the two variables, is 0.
+
+
+def _base(sample: Sample) -> StudyDesign:
+    """The design that gives the instrument's own effects."""
+    return ARMS if sample.dose is None else DOSE
+
+
+def prepare(sample: Sample, options: Options) -> Options:
+    only_compliers = "an instrument identifies only the average effect among compliers (the LATE)"
+    if options.estimand.name not in ("ate", "slope"):
+        raise TMLEError(
+            f'estimand="{options.estimand.name}" cannot apply: {only_compliers}. Leave it out.'
+        )
+    if str(options.population).lower() not in ("everyone", "overlap"):
+        options.refuse("population", reason=only_compliers)
+    return _base(sample).prepare(sample, options)
+
+
+def _first_stage(sample: Sample, options: Options) -> tuple[Sample, Options]:
+    """The same rows with the treatment as the outcome."""
+    assert sample.uptake is not None
+    is_binary = bool(((sample.uptake == 0) | (sample.uptake == 1)).all())
+    values = (0, 1) if is_binary else ()
+    learning = replace(options.learning, family=None)
+    return (
+        replace(sample, outcome=sample.uptake, observed=None, outcome_values=values),
+        replace(options, learning=learning, outcome_bounds=None, estimand=ESTIMANDS["ate"]),
+    )
+
+
+def _by_stage(fits: Fits) -> tuple[Fits, Fits]:
+    reduced_form = {name: fit for name, fit in fits.items() if name != "first stage"}
+    return reduced_form, {"treatment": fits["treatment"], "outcome": fits["first stage"]}
+
+
+def tasks(sample: Sample, options: Options) -> list[Task]:
+    base = _base(sample)
+    first = next(t for t in base.tasks(*_first_stage(sample, options)) if t.name == "outcome")
+    # Under one-sided compliance an arm's uptake is a constant, and needs no model.
+    varies = np.array([np.ptp(first.response[sample.arm == a]) > 0 for a in range(sample.n_arms)])
+    first = replace(
+        first,
+        name="first stage",
+        learner="treatment" if first.is_class or base is DOSE else "outcome",
+        weights=first.weights if varies.all() else first.weights * varies[sample.arm],
+        supplies=varies,
+    )
+    return [*base.tasks(sample, options), first]
+
+
+def estimate(sample: Sample, fits: Fits, options: Options) -> Estimate:
+    base, (first, first_options) = _base(sample), _first_stage(sample, options)
+    reduced_fits, first_fits = _by_stage(fits)
+    first_stage = base.estimate(first, first_fits, first_options)
+    spread = (sample.arm if sample.dose is None else sample.dose).std()
+    if not abs(first_stage.value.item()) * spread > _ROUNDING * first.outcome.std() > 0:
+        labels = sample.labels
+        raise EstimationError(
+            f"The first stage is 0: {labels.exposure.name} does not change "
+            f"{labels.treatment.name}{labels.within}, so the LATE is undefined."
+        )
+    return _ratio(base.estimate(sample, reduced_fits, options), first_stage)
+
+
+def _ratio(reduced_form: Estimate, first_stage: Estimate) -> Estimate:
+    pair = (reduced_form.with_rule(Rule.WALD), first_stage.with_rule(Rule.WALD))
+    return (reduced_form / first_stage).with_rule(Rule.ANDERSON_RUBIN, pair)
+
+
+def comparators(sample: Sample, fits: Fits, options: Options) -> dict[str, Estimate]:
+    """Each estimator's own ratio. That of OLS is 2SLS, which keeps its symmetric interval."""
+    base, (first, first_options) = _base(sample), _first_stage(sample, options)
+    reduced_fits, first_fits = _by_stage(fits)
+    reduced_forms = base.comparators(sample, reduced_fits, options)
+    first_stages = base.comparators(first, first_fits, first_options)
+    if sample.observed is not None:  # 2SLS takes both of its stages from the complete rows.
+        complete = replace(first, observed=sample.observed)
+        first_stages["OLS"] = base.comparators(complete, first_fits, first_options)["OLS"]
+    found = {}
+    for name, reduced_form in reduced_forms.items():
+        if name == "OLS":
+            found["2SLS"] = reduced_form / first_stages[name]
+        else:
+            found[name] = _ratio(reduced_form, first_stages[name])
+    return found
+
+
+def predictions(sample: Sample, fits: Fits, options: Options) -> dict[str, Array]:
+    columns = _base(sample).predictions(sample, _by_stage(fits)[0], options)
+    if sample.dose is None:
+        return columns
+    return {
+        "instrument": columns.pop("dose"),
+        "dose": fits["first stage"].predictions[0],
+        **columns,
+    }

@@ -1,1 +1,0 @@
-"""Each study design's own part of the summary."""

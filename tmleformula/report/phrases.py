@@ -1,0 +1,35 @@
+"""The phrases of a summary that designs share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tmleformula.report.added import described_additions
+from tmleformula.report.layout import Fact
+from tmleformula.study.analysis import Analysis
+
+_MAX_TERMS = 40
+
+
+def described_model(analysis: Analysis, nuisance: str, terms: Sequence[str]) -> str:
+    more = [f"{len(terms) - _MAX_TERMS} more terms"] if len(terms) > _MAX_TERMS else []
+    written = " + ".join([*terms[:_MAX_TERMS], *more]) or "intercept only"
+    return f"{model_kind(analysis, nuisance)}: {written}"
+
+
+def added_facts(analysis: Analysis, **names: str) -> Iterator[Fact]:
+    """`names` says what this design calls any of the three models."""
+    if analysis.options.learning.checked_in(analysis.study.sample):
+        yield from described_additions([run.sample.labels for run in analysis.runs], names)
+
+
+def model_kind(analysis: Analysis, nuisance: str) -> str:
+    """Such as "logistic", from the first subgroup that has this model."""
+    return next(
+        r.nuisances.models[nuisance] for r in analysis.runs if nuisance in r.nuisances.models
+    )
+
+
+def described_outcome(analysis: Analysis) -> str:
+    sample = analysis.study.sample
+    return f"{sample.labels.outcome} ({'binary' if sample.is_binary else 'continuous'})"

@@ -1,1 +1,0 @@
-"""The targeting of a risk curve, and its influence values."""
