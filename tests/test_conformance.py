@@ -45,6 +45,10 @@ def comparators(result):
     return list(compare(result._analysis).values())
 
 
+def unadjusted(result):
+    return comparators(result)[:1]
+
+
 def curves(result):
     return [*comparators(result), result._analysis.apply(risk_curves)]
 
@@ -227,6 +231,7 @@ JACKKNIVES = [
     by_site("y ~ a | x + z", LARGE, estimand="att", weights="w", by="b"),
     by_site("event ~ arm | x + z", LARGE, estimand="means"),
     by_site("lost ~ [took ~ offer] | x + z", LARGE, missing="model"),
+    by_site("y ~ a | x", DATA.assign(site=DATA.age**2 // 1000), 1e-9, unadjusted, weights="w"),
     by_site("y ~ age | x + C(site)", DATA, 1e-5, weights="w"),
     by_site("y ~ a | x + z", LARGE, 0.04, slopes("x"), "half", fluctuation="weighted"),
     by_site("y ~ count | x + z", LARGE, 0.04, slopes("x"), "half"),
