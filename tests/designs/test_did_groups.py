@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 from scipy import stats
 
+from tests.data import assert_same
 from tests.peers.r_did import castle
 from tests.studies.did_sections import sections
 from tests.studies.panels import Panels
@@ -104,3 +105,17 @@ def test_so_it_nearly_is_with_the_borrowed_noise_of_one_treated_unit():
     options = {"data": data, "unit": "sid", "time": "year"}
     found = did("l_homicide + near ~ post", **options).t_test([-1, 1])
     assert found.bse.item() == approx(did("l_robbery ~ post", **options).bse.item(), rel=0.05)
+
+
+def test_several_outcomes_give_the_reason_for_what_each_lacks():
+    with pytest.raises(TMLEError, match="offers no bootstrap"):
+        did("y + other ~ first").bootstrap()
+
+
+def test_a_subgroup_without_outcomes_is_named():
+    with pytest.raises(DataError, match=r"g = south.*No row has a value of both y and first"):
+        did(data=PANEL.assign(y=PANEL.y.where(PANEL.g == "north")), by="g")
+
+
+def test_the_groups_may_be_in_the_index():
+    assert_same(did(data=PANEL.set_index(["g", "unit", "t"]), by="g"), did(by="g"))

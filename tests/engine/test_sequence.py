@@ -42,3 +42,8 @@ def test_right_propensities_make_up_for_wrong_regressions(outcome):
 def test_a_strategy_that_nobody_follows_is_refused():
     with pytest.raises(EstimationError, match="Nobody follows"):
         always_treated(over_time(300).assign(a2=lambda d: 1 - d.a1), "y")
+
+
+def test_with_right_propensities_the_efficient_error_is_near_the_sandwich():
+    eif, hc0 = (always_treated(over_time(5000), "ended2", v).std_error for v in ("eif", "hc0"))
+    assert eif == approx(hc0, rel=0.05)

@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 
 from tests.data import assert_same, hand_table, simulated
+from tests.peers.r_did import castle
 from tmleformula import DataError, tmle, tmle_did
 
 CELLS = hand_table().value_counts().reset_index(name="people")
@@ -41,6 +42,15 @@ def test_counts_of_any_kind_of_table_or_array():
     expected = tmle("y ~ a | x", LONG, weights="w")
     assert_same(tmle("y ~ a | x", pl.from_pandas(DATA), counts="n", weights="w"), expected)
     assert_same(tmle("y ~ a | x", DATA, counts=1.0 * DATA.n[::-1], weights=[*DATA.w]), expected)
+
+
+def test_a_panel_of_counts_is_ambiguous_and_its_weights_are_as_good_as_its_people():
+    states = castle().assign(n=lambda d: 2 + d.sid % 3)
+    options = {"formula": "l_homicide ~ post", "unit": "sid", "time": "year"}
+    with pytest.raises(DataError, match=r"could mean two things.*weights='n'"):
+        tmle_did(data=states, counts="n", **options)
+    people = tmle_did(data=states.loc[states.index.repeat(states.n)], **options)
+    np.testing.assert_allclose(tmle_did(data=states, weights="n", **options).params, people.params)
 
 
 def test_cross_sections_of_counts():

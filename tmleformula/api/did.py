@@ -173,7 +173,10 @@ def tmle_did(
     asked = with_record(asked, request, learner=learner, control=control, anticipation=anticipation)
     caller = sys._getframe(2)  # Past the decorator.
     if isinstance(data, pd.DataFrame):  # A panel is often indexed by its units and periods.
-        for name in {unit, time}.intersection(data.index.names) - {None, *data.columns}:
+        for name in {unit, time, *request.by}.intersection(data.index.names) - {
+            None,
+            *data.columns,
+        }:
             data = data.assign(**{str(name): data.index.get_level_values(str(name))})
     with computing():
         outcomes = settle(request, data, ChainMap(dict(caller.f_locals), caller.f_globals))

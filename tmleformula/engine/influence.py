@@ -24,8 +24,11 @@ _ROUNDING = 1e-9  # A share of a sum that counts as none.
 
 
 def sandwich(average: Average, n_rows: int, vcov: str) -> Array:
-    """Each row's part (lines * columns, rows). "eif" takes every fit as fixed."""
-    steps = () if vcov == "eif" else average.steps
+    """Each row's part (lines * columns, rows). "eif" takes every model as fixed.
+
+    It takes the steps so too, if a correction stands for their scores.
+    """
+    steps = () if vcov == "eif" and average.correction is not None else average.steps
     models = [] if vcov == "eif" else _models(average)
     whole = Block(slice(0, n_rows), {*models, *(step.unknown for step in steps)})
     kept, shifts = dict[Source, Array](), dict[Source, Array]()  # `kept` is 1 - leverage.

@@ -47,6 +47,8 @@ class SeveralOutcomes(Estimates):
                 if hasattr(type(self[outcome]), name):
                     example = f"res[{outcome!r}].{name}"
                     raise AttributeError(f"{name} is for one outcome at a time, as in {example}.")
+                if name in getattr(self[outcome], "_not_offered", ()):
+                    getattr(self[outcome], name)  # Which raises, with the reason.
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def with_estimand(self, name: str | None = None, population: object = None) -> SeveralOutcomes:

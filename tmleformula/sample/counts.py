@@ -38,6 +38,16 @@ def rows_of_counts(counts: pd.Series[Any], name: str) -> Array:
     return np.repeat(np.arange(len(values)), values.astype(np.intp))
 
 
+def check_not_a_panel(unit: pd.Series[Any], time: pd.Series[Any], counts: str) -> None:
+    """Repeated, a panel's rows would be read as cross-sections of the same few units."""
+    if not pd.MultiIndex.from_arrays([unit, time]).has_duplicates:
+        raise DataError(
+            f"The table has one row for each unit and period, so the counts {counts!r} could mean "
+            f"two things. If a row is a mean over so many people, pass weights={counts!r} instead. "
+            "If it stands for so many separate units, give each of them its own rows and label."
+        )
+
+
 def notes_on_weights(name: str, weights: Values, columns: Mapping[str, Values]) -> Iterator[str]:
     """Whole numbers look like counts by their name, or if the table has one row for each cell."""
     if (np.asarray(weights) % 1).any() or np.max(weights) == 1:

@@ -137,6 +137,8 @@ def _analysed(panel: Panel, options: Options, control: str, anticipation: int) -
 def _check_cohorts(panel: Panel, cohorts: Array, control: str, anticipation: int) -> None:
     name, periods = panel.rows.labels.treatment.name, panel.periods
     treated = cohorts[cohorts < len(periods)]
+    if not len(cohorts):
+        raise DataError(f"No row has a value of both {panel.rows.labels.outcome} and {name}.")
     if not len(treated):
         raise DataError(
             f"Nobody is treated from {periods.names[0]} to {periods.names[-1]}, with {name} read "

@@ -48,11 +48,13 @@ def _origin(analysis: DidAnalysis, units: Units) -> Origin:
     )
 
 
-def full_caption(analysis: DidAnalysis) -> Caption:
-    panel, brief, labels = analysis.panel, brief_caption([analysis]), analysis.panel.rows.labels
+def full_caption(analysis: DidAnalysis, by_group: Sequence[DidAnalysis]) -> Caption:
+    """One subgroup's facts and notes, under the heading of them all."""
+    panel, brief, labels = analysis.panel, brief_caption(by_group), analysis.panel.rows.labels
     weighted = "" if labels.weights is None else f", weighted by {labels.weights}"
     treated = "rows" if panel.grid is None else "unit-periods"
-    n_treated = sum(np.count_nonzero(cell.weights > 0) for cell in analysis.treated_cells)
+    cells = (cell for own in by_group for cell in own.treated_cells)
+    n_treated = sum(np.count_nonzero(cell.weights > 0) for cell in cells)
     return Caption(
         outcome=brief.outcome,
         nobs=brief.nobs,

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from numbers import Real
 from operator import attrgetter
-from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -76,6 +76,7 @@ class DiDResult(Estimates):
 
     _parts: Mapping[str, DidAnalysis]  # Each subgroup's, under what its rows' names end in.
     _groups: Groups | None
+    _not_offered: ClassVar = tuple(_NOT_OFFERED)
 
     @classmethod
     def _of(cls, analyses: Sequence[DidAnalysis], groups: Groups | None) -> Self:
@@ -84,10 +85,11 @@ class DiDResult(Estimates):
         return cls(inference, report.brief_caption(analyses), parts, groups)
 
     def _full_caption(self, alpha: float = 0.05) -> Caption:
-        captions = self._by_group(map(report.full_caption, self._parts.values()))
+        parts = list(self._parts.values())
+        captions = self._by_group(report.full_caption(own, parts) for own in parts)
         joined = joined_caption(captions, self.nobs)
         facts = (*joined.facts, *equality_facts(self._inference, len(captions), "effects"))
-        return replace(joined, facts=facts, origin=self._caption.origin)
+        return replace(joined, facts=facts)
 
     def _by_group(self, values: Iterable[_Value]) -> dict[str, _Value]:
         return {self._groups.described(g) if self._groups else "": v for g, v in enumerate(values)}
