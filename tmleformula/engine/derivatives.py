@@ -10,7 +10,7 @@ import numpy as np
 from tmleformula.arrays import BLOCK_ROWS, Array, Selection, blocks, map_in_threads
 from tmleformula.engine.rows import Block, Operand, Rows, Source
 
-_BLOCK_VALUES = 2**14  # Of one expression in a block. Some dozens then stay in the CPU's cache.
+_BLOCK_VALUES = 2**15  # Of one expression in a block. Some dozens then stay in the CPU's cache.
 _MOST_VALUES = 2**18  # Of its derivatives. Many sums are taken a few at a time.
 _FEWEST_ROWS = 1024  # In a block. With fewer, Python's own time would count.
 
