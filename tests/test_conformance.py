@@ -6,6 +6,7 @@ A case is a function from a table and options to inferences. A new design joins 
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -20,9 +21,10 @@ from tests.strategies import always_treated, over_time
 from tests.studies.designs import clustered, dropout_by_firm
 from tests.studies.did_sections import with_a_state_rate
 from tests.studies.panels import Panels
-from tests.survival_data import censored
+from tests.survival_data import censored, with_causes
 from tmleformula import tmle
-from tmleformula.designs.survival.estimate import risk_curves
+from tmleformula.designs.survival.estimate import by_tmle
+from tmleformula.designs.survival.shape import Measure
 from tmleformula.inference.sources import infer
 from tmleformula.study.analysis import compare
 
@@ -50,7 +52,8 @@ def unadjusted(result):
 
 
 def curves(result):
-    return [*comparators(result), result._analysis.apply(risk_curves)]
+    measures = [Measure(np.linspace(0.2, 2, 60))] * 2  # So many that they share their arrays.
+    return [*comparators(result), result._analysis.apply(partial(by_tmle, measures=measures))]
 
 
 def slopes(terms):
@@ -96,6 +99,9 @@ def arms(formula, missing="drop", data=DATA, read=in_each_group, **options):
         data = data.assign(**{outcome: data[outcome].where(data.seen)})
     fixed = {"outcome_bounds": BOUNDS[outcome], "missing": missing, **FLOOR}
     return Case(formula, data, fixed | options, read)
+
+
+COMPETING = "Surv(time, cause == 1, competing=cause == 2) ~ a | x + z"
 
 
 def survival(formula="Surv(time, died) ~ a | x + z", data=TIMES, read=in_each_group, **options):
@@ -172,6 +178,13 @@ DERIVATIVES = [
     survival("Surv(np.ceil(4 * time) / 4, died) ~ a | x", by="b", estimand="rmst"),
     survival(data=censored(600), estimand="rmst"),  # Its cuts are quantiles.
     survival(read=curves, propensity_bound=0.2),
+    survival(read=slopes("x"), estimand="att"),
+    survival(COMPETING, with_causes(), curves),
+    survival(COMPETING, with_causes(), slopes("z"), estimand="rmst"),
+    survival("Surv(entry, time, died) ~ a | x + z", with_causes(), curves),
+    survival(
+        "Surv(entry, time, cause == 2, competing=cause == 1, start=0.1) ~ arm | x", with_causes()
+    ),
     *(
         Case("y ~ first | x", data, {"time": "t", "unit": u}, event_study, did_as_written, u, 1e-5)
         for data, u in [
@@ -247,6 +260,7 @@ JACKKNIVES = [
     by_site("Surv(time, died) ~ a | x + z", uneven_sites(), 0.08, **LATE),
     by_site("Surv(time, died) ~ a | x + z + size", uneven_sites(assigned=True), 0.08, **LATE),
     by_site("Surv(time, died) ~ a | x + C(site)", uneven_sites(), 0.08, **LATE),
+    by_site(COMPETING.replace("time", "entry, time"), with_causes(900), 0.08, times=[0.4, 1.5]),
     by_site("Surv(time, died) ~ a", FEW_SITES, read=comparators, times=6, estimand="means"),
     states("l_homicide ~ post", 1e-9, "sid"),
     states("l_homicide ~ post", 2e-3, "trio", weights="popwt"),

@@ -35,14 +35,16 @@ _COUNTERPARTS = {
     "seed": "random_state",
     "reps": "b r biters n_boot n_resamples n_rep_boot",
     "alpha": "alp level conf_level",
-    "formula": "outcome treatment covariates instrument yname gname gvar xformla",
+    "formula": "outcome treatment covariates instrument yname gname gvar xformla"
+    " entry competing start",
 }
 # Where the other package's value would not do as it is.
 _HOW = {
     "cluster": " It takes the clusters' column.",
     "vcov": ' It takes "hc3", "hc0" or "eif". Clusters go in cluster=.',
     "alpha": " It takes 1 less the confidence level, such as 0.05.",
-    "formula": ' It names the variables: "outcome ~ treatment | covariates".',
+    "formula": ' It names the variables: "outcome ~ treatment | covariates", where a time to an '
+    "event is Surv(entry, exit, event, competing=..., start=...) or a part of that.",
 }
 # They are spelt like an option, and mean something else.
 _FALSE_FRIENDS = ("aweight", "aweights", "iweight", "iweights", "var_weights", "time")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tmleformula.arrays import Array
 from tmleformula.errors import TMLEError, listed
 from tmleformula.nuisance.families import NAMED, Family, from_statsmodels
 from tmleformula.nuisance.fit import Learning
@@ -177,6 +178,16 @@ def _read_times(times: Any) -> tuple[float, ...] | None:
     if not (is_numeric and (np.isfinite(horizons) & (horizons > 0)).all()):
         raise TMLEError(f"times must be one or more positive numbers or durations, not {times!r}.")
     return tuple(np.unique(horizons).astype(float).tolist())
+
+
+def read_levels(levels: Any) -> Array:
+    """Those of some quantiles."""
+    found = np.ravel(levels)
+    if not (found.dtype.kind == "f" and len(found) and ((found > 0) & (found < 1)).all()):
+        raise TMLEError(
+            f"q must be one or more numbers between 0 and 1, such as 0.5, not {levels!r}."
+        )
+    return np.unique(found)
 
 
 def _read_family(family: Any) -> Family | None:

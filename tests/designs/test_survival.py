@@ -14,7 +14,7 @@ from tests.peers.stored import stored
 from tests.studies import random_survival
 from tests.studies.survival_coverage import PLAIN
 from tests.survival_data import PEER_TABLES, censored, prisoners
-from tmleformula import TMLEError, pool
+from tmleformula import TMLEError, pool, tmle
 
 pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 
@@ -27,26 +27,24 @@ def fit(formula=FORMULA, data=DATA, **options):
     return as_written(formula, data, **{"times": [2, 6]} | options)
 
 
-@pytest.mark.parametrize(
-    ("name", "gap", "relative_gap"),
-    [("prisoners", 1e-12, 1e-9), ("transplants", 1e-12, 1e-9), ("untied", 0.0005, 0.002)],
-)
-def test_without_covariates_it_is_kaplan_meier_with_greenwoods_error(name, gap, relative_gap):
+@pytest.mark.parametrize("name", ["prisoners", "transplants", "untied", "retirees"])
+def test_without_covariates_it_is_kaplan_meier_with_greenwoods_error(name):
     data, known = PEER_TABLES[name](), stored("r_survival")[name]
-    res = as_written("Surv(time, event) ~ arm", data, times=known["times"], estimand="means")
-    factor = np.sqrt(len(data) / (len(data) - 1))  # Every variance here divides by n - 1.
-    assert_allclose(res.params, np.ravel(known["risk"], "F"), atol=gap, rtol=0)
-    assert_allclose(res.bse / factor, np.ravel(known["error"], "F"), rtol=relative_gap)
+    outcome = "entry, exit, event, start=816" if name == "retirees" else "time, event"
+    res = tmle(f"Surv({outcome}) ~ arm", data, times=known["times"], estimand="means")
+    factor = np.sqrt(res.nobs / (res.nobs - 1))  # Every variance here divides by n - 1.
+    assert_allclose(res.params, np.ravel(known["risk"], "F"), rtol=1e-9)
+    assert_allclose(res.bse / factor, np.ravel(known["error"], "F"), rtol=1e-9)
+    assert_allclose(res.quantiles(known["level"]).params, known["quantile"], rtol=1e-12)
 
     at_horizons = res.curves().query("time in @known['times']")
-    assert_allclose(at_horizons.std_error / factor, np.ravel(known["error"]), rtol=relative_gap)
-    assert_allclose(at_horizons.rmst, np.ravel(known["rmst"]), rtol=relative_gap)
+    assert_allclose(at_horizons.std_error / factor, np.ravel(known["error"]), rtol=1e-9)
+    assert_allclose(at_horizons.rmst, np.ravel(known["rmst"]), rtol=1e-9)
     assert at_horizons.at_risk.tolist() == np.ravel(known["at_risk"]).tolist()
 
     rmst = res.with_estimand("rmst")
-    errors = rmst.params - np.diff(known["rmst"], axis=0)[0]
-    assert (errors.abs() < gap * np.array(known["times"])).all()  # The area between the curves.
-    assert_allclose(rmst.bse / factor, np.hypot(*known["rmst_error"]), rtol=2 * relative_gap)
+    assert_allclose(rmst.params, np.diff(known["rmst"], axis=0)[0], rtol=1e-7)
+    assert_allclose(rmst.bse / factor, np.hypot(*known["rmst_error"]), rtol=1e-9)
 
 
 def test_compare_holds_kaplan_meier_whatever_the_covariates():
@@ -81,7 +79,7 @@ def test_one_period_without_censoring_is_the_binary_outcome():
 def test_a_sample_with_no_censoring_is_ordinary():
     res = as_written("Surv(time, died) ~ a", DATA.assign(died=True), estimand="means")
     horizon = res.curves().index[-1][1]
-    assert_allclose(res.params.iloc[-2:], (DATA.time <= horizon).groupby(DATA.a).mean())
+    assert_allclose(res.curves().risk[:, horizon], (DATA.time <= horizon).groupby(DATA.a).mean())
     assert res.notes == []
     assert "none" in dict(res.summary().facts)["Censoring model"]
     assert (res.predictions.filter(like="uncensored") == 1).all(axis=None)
@@ -108,7 +106,7 @@ def test_estimands_are_functions_of_the_risks():
 def test_a_subgroup_is_its_own_call_even_where_time_is_cut_at_quantiles():
     data = censored(700)
     res, alone = fit(data=data, times=1.5, by="b"), fit(data=data[data.b == 1], times=1.5)
-    assert "quantiles" in dict(alone.summary().facts)["Time"]
+    assert "22 intervals" in dict(alone.summary().facts)["Time"]
     assert (res.params.iloc[1], res.bse.iloc[1]) == approx((*alone.params, *alone.bse))
 
 
@@ -245,7 +243,8 @@ def test_no_copy_of_a_row_is_in_the_folds_that_predict_it():
 def test_blocks_of_rows_and_of_cuts_change_nothing(monkeypatch):
     data = censored(1300).assign(time=lambda d: np.ceil(4 * d.time))
     whole = fit(data=data).curves()
-    monkeypatch.setattr("tmleformula.designs.survival.reading.intervals._BLOCK_VALUES", 0)
+    monkeypatch.setattr("tmleformula.designs.survival.spells._BLOCK_VALUES", 0)
+    monkeypatch.setattr("tmleformula.designs.survival.shape._BLOCK_VALUES", 0)
     monkeypatch.setattr("tmleformula.engine.derivatives._MOST_VALUES", 0)
     monkeypatch.setattr("tmleformula.engine.derivatives._BLOCK_VALUES", 0)
     monkeypatch.setattr("tmleformula.engine.derivatives._FEWEST_ROWS", 100)

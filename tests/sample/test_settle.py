@@ -63,7 +63,7 @@ def test_refused_outcomes(formula, words):
 )
 def test_survival(left, time, event):
     (one,) = settled(f"{left} ~ a | x")
-    for expression, expected in ((one.roles.time, time), (one.roles.outcome, event)):
+    for expression, expected in ((one.roles.surv.time, time), (one.roles.outcome, event)):
         assert Evaluator(expression).factor(one.table).columns[""].tolist() == list(expected)
 
 
@@ -78,7 +78,7 @@ def test_a_gap_in_a_time_or_an_event_drops_the_row(missing):
 
 def test_the_callers_surv_comes_first():
     (one,) = settled("Surv(age, event) ~ a", caller={"Surv": np.add})
-    assert one.roles.time is None
+    assert one.roles.surv is None
     assert one.roles.outcome.columns == ("age", "event")
 
 

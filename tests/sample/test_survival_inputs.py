@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.data import assert_same
-from tests.survival_data import censored, prisoners
+from tests.survival_data import censored, from_r, gammopathy, prisoners, retirees
 from tmleformula import TMLEError, tmle
 
 DAYS = censored().assign(time=lambda d: np.ceil(3 * d.time))
@@ -51,11 +51,10 @@ def test_a_row_without_its_time_is_dropped():
     ("outcome", "says"),
     [
         ("Surv(time, status)", "takes the values 1, 2"),
-        ("Surv(time, cause)", "competing risks"),
+        ("Surv(time, cause)", "competing events"),
         ("Surv(time, fate)", "labels"),
         ("Surv(died, time)", "the time only 0 and 1"),
         ("Surv(end, died)", "holds dates"),
-        ("Surv(start, end, died)", "delayed entry"),
     ],
 )
 def test_the_advice_for_a_misread_column_works(outcome, says):
@@ -131,8 +130,8 @@ def test_default_horizons_where_events_come_late():
     with pytest.raises(TMLEError, match="no time at which every arm"):
         horizons(data.assign(time=data.time + 100 * data.arm))
     slip = data.arm.map({0: "placebo", 1: "drug"}).mask(data.index == data.time.idxmin(), "drug.")
-    with pytest.raises(TMLEError, match=r"arm = drug\. \(1 row\)"):
-        horizons(data.assign(arm=slip))
+    with pytest.raises(TMLEError, match=r"arm = drug\. has 1 row"):
+        horizons(data.assign(arm=slip), times=12)
 
 
 @pytest.mark.parametrize("blank", ["time", "died"])
@@ -189,7 +188,7 @@ def test_a_treatment_over_time_gets_no_advice_that_makes_time_immortal():
     changing = ((DATA.a == 1) & (DATA.time > 1)).sum()
     for outcome, says in [
         ("Surv(time, died)", f"a changes within {changing} of them. That is a treatment over time"),
-        ("Surv(start, time, died)", "changes over time"),
+        ("Surv(start, time, died)", "That is a treatment over time"),
     ]:
         with pytest.raises(TMLEError, match=says) as caught:
             fit(outcome, long, cluster="id")
@@ -235,3 +234,82 @@ def test_times_that_truly_differ_stay_apart(dtype, delay):
     """Here the events come just after the censoring of their day."""
     data = DAYS.assign(time=(DAYS.time + delay * DAYS.died).astype(dtype))
     assert_same(fit(data=data), fit(data=DAYS.assign(time=DAYS.time + DAYS.died / 2)))
+
+
+def test_a_status_with_other_values_must_say_whether_they_compete():
+    data = gammopathy()
+    with pytest.raises(TMLEError, match="cause takes the values 0, 2") as caught:
+        tmle("Surv(time, cause == 1) ~ sex", data)
+    competing, as_censored = (
+        tmle(f"{advice} ~ sex", data, times=240, estimand="means").params
+        for advice in re.findall(r"Surv\([^()]+\)", str(caught.value))
+    )
+    assert_allclose(competing, [0.104941, 0.095651], atol=1e-6)
+    assert_allclose(as_censored, [0.190, 0.230], atol=1e-3)
+
+
+def test_causes_in_words_and_in_two_columns():
+    data = gammopathy().assign(
+        fate=lambda d: d.cause.map(dict(enumerate(["alive", "cancer", "died"])))
+    )
+    expected = tmle("Surv(time, cause == 1, competing=cause == 2) ~ sex", data)
+    with pytest.raises(TMLEError, match="competing events") as caught:
+        tmle("Surv(time, fate) ~ sex", data)
+    advice = re.search(r"Surv\([^()]+\)", str(caught.value))[0]
+    assert_same(tmle(f"{advice} ~ sex", data), expected)
+    with pytest.raises(TMLEError, match="Both pstat and death hold in 103 rows") as caught:
+        tmle("Surv(time, pstat, competing=death) ~ sex", data)
+    advice = str(caught.value).split("the latter as ")[1][:-1]
+    assert_same(tmle(f"Surv(time, pstat, competing={advice}) ~ sex", data), expected)
+
+
+def test_an_early_risk_set_that_dies_out():
+    with pytest.raises(TMLEError, match="arm = 1 has nobody left at risk at exit = 781") as caught:
+        tmle("Surv(entry, exit, event) ~ arm", retirees(), times=960)
+    start = int(re.search(r"start=(\d+)", str(caught.value))[1])
+    res = tmle("Surv(entry, exit, event, start=start) ~ arm", retirees())
+    assert res.nobs == len(retirees().query("exit > @start and exit > entry")) < start
+    assert res.curves().groupby("term").at_risk.first().min() >= 10
+    assert res.notes[0].startswith("5 rows, with 1 event, dropped as never at risk")
+
+
+@pytest.mark.parametrize(
+    ("outcome", "says"),
+    [
+        ("Surv(exit, entry, event)", "is before the entry"),
+        ("Surv(entry, exit, event, start=entry)", "start= takes one number"),
+        ("Surv(entry, exit, event, start=1000)", "horizon 960 is not after"),
+        ("Surv(entry, exit, event, start=5000)", "No row is ever at risk"),
+        ("Surv(entry, exit, event, competing=True)", "does not say which rows"),
+        ("Surv(entry, exit, event, competing=time)", "Say which of them"),
+        ("Surv(entry, exit, event, type='interval')", "not supported"),
+    ],
+)
+def test_refusals_of_entries_and_causes(outcome, says):
+    with pytest.raises(TMLEError, match=says):
+        tmle(f"{outcome} ~ arm", retirees(), times=960)
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "cluster", "says"),
+    [
+        ("pbcseq", "Surv(futime, status == 2, competing=status == 1) ~ trt | bili", "id", "visit"),
+        ("cgd", "Surv(tstop, status) ~ treat | age", "id", "one person's events"),
+        ("cgd", "Surv(tstart, tstop, status) ~ treat | age", None, "person and period"),
+        ("colon", "Surv(time, status) ~ rx", "id", "kinds of event"),
+        ("heart", "Surv(stop - start, event) ~ transplant | age", "id", "treatment over time"),
+        ("heart", "Surv(start, stop, event) ~ transplant | age", None, "treatment over time"),
+    ],
+)
+def test_several_rows_for_one_person(name, formula, cluster, says):
+    for data in (table := from_r("survival", name), table.sample(frac=1, random_state=0)):
+        with pytest.raises(TMLEError, match=says):
+            tmle(formula, data, cluster=cluster)
+
+
+def test_a_patients_eyes_are_a_cluster():
+    eyes = from_r("survival", "retinopathy")
+    assert tmle("Surv(futime, status) ~ trt | age", eyes, cluster="id").nobs == len(eyes)
+    with pytest.raises(TMLEError, match="such as pair"):
+        tmle("Surv(futime, status) ~ laser | age", eyes, cluster="id")
+    assert tmle("Surv(futime, status) ~ laser", eyes.eval("pair = id"), cluster="pair").nobs == 394

@@ -1,6 +1,7 @@
 """Random designs with a censored time. The event's model is right, or both the others are.
 
 Hazards are proportional and Weibull. Censoring depends on the covariates, differently in each arm.
+Some designs have a competing cause, late entries, or events that are mostly dated at visits.
 """
 
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from tmleformula import tmle
 
 HORIZONS = np.array([0.5, 1.0])
 PERIODS = 24  # Up to the last horizon, where times are rounded up.
+VISITS, AT_A_VISIT = 4, 0.9  # Likewise, and the share of the events that heaped times date at one.
+MOST_HAZARD = 100  # A row with more could enter only at once.
 TRUTH_ROWS = 200_000
 FEWEST_ROWS, FEWEST_EVENTS = 60, 8  # Expected in the smallest arm of a group, by the first horizon.
 
@@ -29,6 +32,8 @@ class World:
     treatment_slopes: np.ndarray  # (arms - 1, covariates)
     event_slopes: np.ndarray
     censoring_slopes: np.ndarray  # (arms, covariates)
+    competing_slopes: np.ndarray
+    entry_slopes: np.ndarray
 
 
 def draw_traits(rng):
@@ -53,11 +58,16 @@ def draw_traits(rng):
         "clusters": sometimes(0.2, 30, 100),
         "folds": sometimes(0.1, 5),
         "by": sometimes(0.1, True),
+        "competing": sometimes(0.45, 0.1, 0.3, 0.5),  # Its risk, were there no event.
+        "late": sometimes(0.35, 0.3, 0.6, 0.8),  # The share who would enter late.
+        "heaped": sometimes(0.25, True),
     }
     smallest = min(traits["treated"] / (traits["arms"] - 1), 1 - traits["treated"])
     rows = traits["n"] * smallest / (2 if traits["by"] else 1)
+    rows *= 1 - (traits["late"] or 0) / 2
     is_sound = (
-        rows >= FEWEST_ROWS
+        not (traits["heaped"] and (traits["late"] or traits["rounded"]))
+        and rows >= FEWEST_ROWS
         and rows * traits["risk"] * 0.6 * HORIZONS[0] ** traits["weibull"] >= FEWEST_EVENTS
         and not (traits["estimand"] == "att" and traits["overlap"])
         and (traits["arms"] == 2 or not (traits["estimand"] == "att" or traits["overlap"]))
@@ -81,6 +91,8 @@ def draw_world(rng, **fixed):
         traits["confounding"] * directions(arms - 1),
         rng.uniform(0.4, 0.9) * directions(),
         rng.uniform(0.2, 0.5, (arms, 1)) * directions(arms),
+        rng.uniform(0.3, 0.8) * directions() * rng.choice([-1, 1]),
+        rng.uniform(0, 0.4) * directions() * rng.choice([-1, 1]),
     )
 
 
@@ -91,7 +103,7 @@ def draw(rng, **fixed):
 
 
 def population(world, rng, n):
-    """The covariates, and by arm: its chance, and the event's and censoring's hazard by time 1."""
+    """The covariates, and by arm: its chance, and the two causes' and censoring's hazards."""
     traits, arms = world.traits, np.arange(world.traits["arms"])[:, None]
     x = np.array([SHAPES[shape](rng, n) for shape in world.shapes])
     table = pd.DataFrame({f"x{j}": values for j, values in enumerate(x)})
@@ -107,7 +119,22 @@ def population(world, rng, n):
     index = world.event_slopes @ x + 0.5 * bend + arms * effect / (len(arms) - 1)
     rate = np.log(1 / (1 - (traits["censored"] or 0)))
     censoring = rate * np.exp(world.censoring_slopes @ x + 0.2 * bend)
-    return table, chances, -np.log1p(-traits["risk"]) * np.exp(index), censoring
+    other = world.competing_slopes @ x - 0.3 * bend + 0.3 * arms / (len(arms) - 1)
+    rates = -np.log1p(-np.array([traits["risk"], traits["competing"] or 0]))[:, None, None]
+    table["lateness"] = np.exp(world.entry_slopes @ x)
+    return table, chances, rates * np.exp([index, other]), censoring
+
+
+def risks_by(time, hazards, traits):
+    """Of the event, for each arm and row."""
+
+    def exact(time):
+        total = hazards.sum(axis=0)
+        return hazards[0] / total * -np.expm1(-total * time ** traits["weibull"])
+
+    if not traits["heaped"]:
+        return exact(time)
+    return AT_A_VISIT * exact(np.floor(time * VISITS) / VISITS) + (1 - AT_A_VISIT) * exact(time)
 
 
 def truth(world, rng):
@@ -119,13 +146,14 @@ def truth(world, rng):
         weights = (share * table.w * (table.group == group)).to_numpy()
 
         def risks(time, weights=weights):
-            return 1 - np.exp(-hazards * time ** traits["weibull"]) @ weights / weights.sum()
+            return risks_by(time, hazards, traits) @ weights / weights.sum()
 
         for horizon in HORIZONS:
             means = risks(horizon)
             if traits["estimand"] == "rmst":  # Exact for rounded times, and else by midpoints.
                 starts = np.arange(horizon * PERIODS) + (0 if traits["rounded"] else 0.5)
-                means = horizon - sum(map(risks, starts / PERIODS)) / PERIODS
+                lost = sum(map(risks, starts / PERIODS)) / PERIODS
+                means = lost if traits["competing"] else horizon - lost
             by_estimand = {"means": means, "rr": means[1:] / means[0]}
             rows.append(by_estimand.get(traits["estimand"], means[1:] - means[0]))
     return np.concatenate(rows)
@@ -144,12 +172,27 @@ def simulate(world, rng):
         return np.sqrt(shared) * own + np.sqrt(1 - shared) * rng.normal(size=n)
 
     table["a"] = a = (ndtr(noise(0.5)) > chances.cumsum(axis=0)[:-1]).sum(axis=0)
-    event = (-log_ndtr(noise(0.15)) / hazards[a, np.arange(n)]) ** (1 / traits["weibull"])
+    own, shape = hazards[:, a, np.arange(n)], traits["weibull"]
+    total, entry = own.sum(axis=0), np.zeros(n)
+    is_waiting = np.full(n, bool(traits["late"]))
+    while is_waiting.any():  # An entry is seen only if it comes before the event.
+        ranks = rng.random(n) ** (1 / table.lateness.to_numpy())
+        drawn = np.maximum(1 - (1 - ranks) / traits["late"], 0)
+        entry[is_waiting] = (np.floor(drawn * PERIODS) / PERIODS if traits["rounded"] else drawn)[
+            is_waiting
+        ]
+        is_waiting &= (rng.exponential(size=n) < total * entry**shape) & (total < MOST_HAZARD)
+    entry[total >= MOST_HAZARD] = 0
+    event = (entry**shape - log_ndtr(noise(0.15)) / total) ** (1 / shape)
     with np.errstate(divide="ignore"):
-        lost = np.minimum(-log_ndtr(noise(0)) / censoring[a, np.arange(n)], 1.5)
+        lost = np.minimum(entry - log_ndtr(noise(0)) / censoring[a, np.arange(n)], 1.5)
     if traits["rounded"]:
         event, lost = np.ceil(np.array([event, lost]) * PERIODS) / PERIODS
-    return table.assign(time=np.minimum(event, lost), died=event <= lost)
+    if traits["heaped"]:
+        event = np.where(rng.random(n) < AT_A_VISIT, np.ceil(event * VISITS) / VISITS, event)
+    cause = (event <= lost) * (1 + (rng.random(n) * total > own[0]))
+    time = np.minimum(event, lost)
+    return table.assign(entry=entry, time=time, died=cause == 1, other=cause == 2)
 
 
 def call(traits):
@@ -169,7 +212,12 @@ def call(traits):
         "folds": traits["folds"],
         "by": traits["by"] and "group",
     }
-    return f"Surv(time, died) ~ {a} | {covariates}", options
+    outcome = (
+        "entry, " * bool(traits["late"])
+        + "time, died"
+        + ", competing=other" * bool(traits["competing"])
+    )
+    return f"Surv({outcome}) ~ {a} | {covariates}", options
 
 
 def analyse(world, rng, **changes):

@@ -57,7 +57,8 @@ def tmle(
     formula : str
         ``"outcome ~ treatment | covariates"``, or ``"y ~ [a ~ z] | covariates"``
         with the instrument ``z``. The treatment has arms or is a dose. The outcome
-        may be several, as in ``y1 + y2``, or ``Surv(time, event)``. A formula is
+        may be several, as in ``y1 + y2``, or ``Surv(time, event)``, which may also
+        take an entry first, and ``competing=``. A formula is
         Python code.
     data : DataFrame
         From pandas or polars, or a pyarrow Table, or a dict of arrays.
@@ -117,7 +118,7 @@ def tmle(
     Returns
     -------
     TMLEResult
-        For ``Surv()`` a `SurvivalResult`, which adds `curves` and `plot_curves`.
+        For ``Surv()`` a `SurvivalResult`, which adds `curves`, `plot_curves` and `quantiles`.
         With several outcomes, `Estimates` in which ``res["name"]`` is each one's result.
 
     Raises
@@ -170,7 +171,7 @@ def tmle(
     results: list[TMLEResult] = []
     with computing():
         outcomes = settle(request, data, ChainMap(dict(caller.f_locals), caller.f_globals))
-        if has_survival := any(settled.roles.time is not None for settled in outcomes):
+        if has_survival := any(settled.roles.surv is not None for settled in outcomes):
             check_survival_call(
                 outcomes, request.missing, has_durations=options.are_durations(times)
             )

@@ -23,7 +23,7 @@ def result_for(
 ) -> TMLEResult:
     """`twin` is another outcome's analysis. `is_mixed` says that some outcome takes `times`."""
     for_glm, as_dose = options.learning.is_glm, options.estimand.name == "slope"
-    if settled.roles.time is not None:
+    if settled.roles.surv is not None:
         study = read_study(request, settled, for_glm=for_glm)
         return SurvivalResult._of(analyse(SURVIVAL, study, with_horizons(study, options), twin))
     study = build_study(request, settled, for_glm=for_glm, as_dose=as_dose)

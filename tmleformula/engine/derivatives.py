@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tmleformula.arrays import BLOCK_ROWS, Array, Selection, blocks, map_in_threads
+from tmleformula.engine.adjoints import Adjoint, Triangle, in_own_lines
 from tmleformula.engine.rows import Block, Operand, Rows, Source
 
 _BLOCK_VALUES = 2**15  # Of one expression in a block. Some dozens then stay in the CPU's cache.
@@ -85,9 +86,13 @@ def _in_block(sums: Sums, block: Block, shifts: Mapping[Source, Array]) -> dict[
     if not (sums.are_varied and isinstance(sums.terms, Rows)):
         return {}
     size = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+    at_once = max(_MOST_VALUES // (sums.terms.widest * size), 1)
+    parts: list[tuple[slice, Adjoint]] = [(s, weights[s]) for s in blocks(sums.count, at_once)]
+    if sums.terms.is_running and sums.weights is None and sums.count == sums.terms.widest > 1:
+        parts = [(slice(0, sums.count), Triangle((sums.count, sums.count, size)))]
     gradients: dict[Source, list[Array]] = {}
-    for some in blocks(sums.count, max(_MOST_VALUES // (sums.terms.widest * size), 1)):
-        for source, adjoint in block.pull_back(sums.terms, weights[some]).items():
+    for some, own in parts:
+        for source, adjoint in block.pull_back(sums.terms, own).items():
             if adjoint.shape[2] < size:
                 adjoint = np.broadcast_to(adjoint, (*adjoint.shape[:2], size))
             gradient, moves = source.pull(rows, adjoint, shifts.get(source))
@@ -95,5 +100,5 @@ def _in_block(sums: Sums, block: Block, shifts: Mapping[Source, Array]) -> dict[
             if moves is not None and sums.moves is not None:
                 sums.moves[some, rows] += moves
             if source is sums.own and sums.own_slopes is not None:
-                sums.own_slopes[some, rows] = adjoint[:, some].diagonal().T
+                sums.own_slopes[some, rows] = in_own_lines(adjoint, some.start)
     return {source: np.concatenate(own) for source, own in gradients.items()}

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tmleformula.arrays import Array, Selection, map_blocks, take_rows
+from tmleformula.engine.adjoints import Adjoint, over_lines, over_rows
 from tmleformula.engine.rows import Operand, Rows, Source, estimated
 from tmleformula.nuisance.fit import Fit
 from tmleformula.nuisance.glm import GLM, leverage
@@ -155,10 +156,9 @@ class Unknown(Source):
     def values(self) -> Rows:
         return estimated(lambda _: self.solution[:, None], self.width, self)
 
-    def pull(self, rows: Selection, adjoint: Array, shift: Array | None) -> tuple[Array, Any]:
-        if shift is None:
-            return adjoint.sum(axis=2), None
-        return adjoint.sum(axis=2), np.einsum("skn,kn->sn", adjoint, take_rows(shift, rows))
+    def pull(self, rows: Selection, adjoint: Adjoint, shift: Array | None) -> tuple[Array, Any]:
+        moves = None if shift is None else over_lines(adjoint * take_rows(shift, rows))
+        return over_rows(adjoint), moves
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tmleformula.arrays import Array, Selection, sum_by, take_rows
+from tmleformula.arrays import BLOCK_ROWS, Array, Selection, map_blocks, sum_by, take_rows
 from tmleformula.engine.derivatives import Sums, differentiate, sources_of
 from tmleformula.engine.equations import Average, Model, Step, Unknown
 from tmleformula.engine.rows import Block, Operand, Source, worked_out
@@ -46,10 +46,8 @@ def sandwich(average: Average, n_rows: int, vcov: str) -> Array:
     factors = {model: own**-power for model, own in kept.items()}
     for step in steps if power else ():
         sums, refined = by_step[step.unknown], [m for m in sources_of(step.refines) if m in kept]
-        kept[step.unknown] = _one_less(_shares(sums).max(axis=0))
-        factor = _factor([*refined, step.unknown], kept, power)
-        sums.values *= factor
-        factors |= dict.fromkeys(refined, factor)
+        kept[step.unknown] = _correct_step(sums, _factor(refined, kept, power), power)
+        factors |= dict.fromkeys(refined, _factor([*refined, step.unknown], kept, power))
     if has_residuals:
         own = [s for s in sources_of(average.correction) if not getattr(s, "is_weight", False)]
         last.values += residuals.values * (_factor(own, kept, power) - 1)
@@ -202,6 +200,22 @@ def _shares(sums: Sums) -> Array:
     """Each row's share of each score's derivative: its leverage in a targeting step."""
     assert sums.own_slopes is not None
     return _over(sums.own_slopes, sums.own_slopes.sum(axis=1, keepdims=True), 0)
+
+
+def _correct_step(sums: Sums, factors: Array, power: float) -> Array:
+    """Scale a step's scores by their leverages. Gives 1 less each row's mean one."""
+    assert sums.own_slopes is not None
+    slopes, kept = sums.own_slopes, np.empty(sums.values.shape[1])
+    inverses = _over(np.ones((len(slopes), 1)), slopes.sum(axis=1, keepdims=True), 0)
+    factors = np.broadcast_to(factors, len(kept))
+
+    def correct(rows: slice) -> None:
+        shares = slopes[:, rows] * inverses
+        sums.values[:, rows] *= factors[rows] / _one_less(shares) ** power
+        kept[rows] = _one_less(shares.sum(axis=0) / np.maximum((shares != 0).sum(axis=0), 1))
+
+    map_blocks(correct, len(kept), max(2 * BLOCK_ROWS // len(slopes), 1024))
+    return kept
 
 
 def _power(average: Average) -> float:

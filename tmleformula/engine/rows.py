@@ -7,7 +7,7 @@ intervals or equations. Each function here also takes plain arrays, and then giv
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -16,6 +16,7 @@ import numpy as np
 
 from tmleformula import arrays
 from tmleformula.arrays import Array, Selection, take_rows
+from tmleformula.engine.adjoints import Adjoint, Triangle, before_running, over_lines, running
 
 Operand: TypeAlias = Any  # `Rows`, an array or a number.
 
@@ -42,10 +43,12 @@ class Rows:
         """`rule` takes a `Block`, and each input's `Local` there."""
         self.rule, self.inputs, self.widest = rule, inputs, width
         self.sources: dict[Source, None] = {}
+        self.is_running = False  # Whether a line depends on those before it.
         for given in inputs:
             if isinstance(given, Rows):
                 self.sources |= given.sources
                 self.widest = max(self.widest, given.widest)
+                self.is_running |= given.is_running
 
     def __add__(self, other: Operand) -> Rows:
         return self if _is(other, 0) else Rows(_sum, self, other)
@@ -78,7 +81,7 @@ class Source:
     width: int
     fewest_rows = 1  # In a block, since its sums cost as much as so many.
 
-    def pull(self, rows: Selection, adjoint: Array, shift: Array | None) -> tuple[Array, Any]:
+    def pull(self, rows: Selection, adjoint: Adjoint, shift: Array | None) -> tuple[Array, Any]:
         """Take some sums' derivatives (sums, width, rows) in its values.
 
         Gives those in its coefficients, and how far `shift` moves each row's part in each sum.
@@ -103,7 +106,7 @@ class _Link:
 
     width: int
     # From some sums' derivatives in what it gives, each of its inputs and those in that.
-    transpose: Callable[[Array], Iterable[tuple[Local, Array]]]
+    transpose: Callable[[Adjoint], Iterable[tuple[Local, Adjoint]]]
 
 
 class Block:
@@ -123,19 +126,21 @@ class Block:
         return local
 
     def linked(
-        self, value: Array, transpose: Callable[[Array], Iterable[tuple[Local, Array]]]
+        self, value: Array, transpose: Callable[[Adjoint], Iterable[tuple[Local, Adjoint]]]
     ) -> Local:
         self._links.append(_Link(len(value), transpose))
         return Local(value, {self._links[-1]: 1.0})
 
-    def pull_back(self, given: Operand, adjoint: Array) -> dict[Source, Array]:
+    def pull_back(self, given: Operand, adjoint: Adjoint) -> dict[Source, Adjoint]:
         """From derivatives (sums, width, rows) in an expression, those in its sources."""
-        found: dict[Any, Array] = {}
+        found: dict[Any, Adjoint] = {}
 
-        def spread(local: Local, adjoint: Array) -> None:
+        def spread(local: Local, adjoint: Adjoint) -> None:
             for anchor, slope in local.whole_slopes().items():
                 if anchor.width == adjoint.shape[1]:
                     part = _times(adjoint, slope)
+                elif isinstance(adjoint, Triangle):
+                    part = over_lines(_times(adjoint, slope))[:, None]
                 else:
                     part = np.einsum("swn,wn->sn", *_of_one_width(adjoint, slope))[:, None]
                 found[anchor] = found[anchor] + part if anchor in found else part
@@ -206,58 +211,24 @@ def joined(given: Operand) -> Operand:
     return _applied(rule, given)
 
 
-def carried(update: Callable[..., Operand], start: float, *inputs: Operand) -> Operand:
-    """What leaves each place along the width, which turns a value into `update(value, *inputs)`."""
-    return _running(update, start, 0.0, inputs, slice(None), slice(1, None))
+def carried(kept: Operand, added: Operand = None, start: float = 0.0) -> Operand:
+    """From `start`, each line has the one before it times `kept`, plus `added`."""
 
+    def rule(block: Block, keep: Local, add: Local) -> Local:
+        values = running(keep.value, add.value, start)
+        if not (keep.slopes or add.slopes):
+            return Local(values[1:], {})
 
-def carried_back(update: Callable[..., Operand], added: Operand, *inputs: Operand) -> Operand:
-    """The same from the last place, giving what enters each one. There it gains `added`."""
-    return _running(update, 0.0, added, inputs, slice(None, None, -1), slice(-1))
+        def transpose(adjoint: Adjoint) -> list[tuple[Local, Adjoint]]:
+            total = before_running(adjoint, keep.value)
+            return [(add, total), (keep, total * values[:-1])]
 
+        return block.linked(values[1:], transpose)
 
-def _running(
-    update: Callable[..., Operand],
-    start: float,
-    added: Operand,
-    inputs: Sequence[Operand],
-    order: slice,
-    shown: slice,
-) -> Operand:
-    """Of the values before each place and after the last, in `order`, those that are `shown`."""
-    entering = Rows(lambda _: Local(start, {}))  # The rule below gives it its value.
-    is_lazy = any(isinstance(x, Rows) for x in (added, *inputs))
-    leaving = update(entering, *inputs) if is_lazy else None
-
-    def rule(block: Block, gains: Local, *given: Local) -> Local:
-        width, *rest = np.broadcast_shapes(*(x.value.shape for x in given))
-        carry = np.empty((width + 1, *rest))[order]
-        carry[0], gained = start, np.broadcast_to(gains.value, (width, 1))[order, 0].tolist()
-        for k, values in enumerate(zip(*(x.value[order] for x in given), strict=True)):
-            if gained[k]:
-                carry[k] += gained[k]
-            carry[k + 1] = update(carry[k], *values)
-        value = carry[shown][order]
-        if not any(x.slopes for x in (gains, *given)):
-            return Local(value, {})
-        own = _Link(width, lambda _: ())
-        block.known[entering] = Local(carry[:-1][order], {own: 1.0})
-        slopes = dict(block[leaving].whole_slopes())
-        kept, by_inputs = np.broadcast_to(slopes.pop(own), value.shape)[order], Local(None, slopes)
-
-        def transpose(adjoint: Array) -> list[tuple[Local, Array]]:
-            direct = dict(zip(range(width + 1)[shown], adjoint.swapaxes(0, 1)[order], strict=True))
-            total = np.empty((width + 1, len(adjoint), *rest))[order]
-            total[width] = direct.get(width, 0)
-            for k in reversed(range(width)):
-                line = np.multiply(total[k + 1], kept[k], out=total[k])
-                line += direct.get(k, 0)
-            parts = (by_inputs, total[1:]), (gains, total[:-1])
-            return [(local, part[order].swapaxes(0, 1)) for local, part in parts]
-
-        return block.linked(value, transpose)
-
-    return _applied(rule, added, *inputs)
+    found = _applied(rule, kept, added)
+    if isinstance(found, Rows):
+        found.is_running = True
+    return found
 
 
 def _applied(rule: Callable[..., Local], *inputs: Operand) -> Operand:

@@ -64,7 +64,7 @@ def parse(
         missing_terms if is_by_arm else with_arm(missing_terms),
     )
     by_outcome = [
-        Roles(outcome.value, treatment, instrument, covariates, *models, outcome.time, is_by_arm)
+        Roles(outcome.value, treatment, instrument, covariates, *models, outcome.surv, is_by_arm)
         for outcome in outcomes
     ]
     _check_unnamed(by_outcome[0], f"{formula} {outcome_model} {treatment_model} {missing_model}")
@@ -121,7 +121,11 @@ def _read_formula(
     """The outcomes, the treatment, the instrument, the covariates, and what "." means."""
     with _limited_depth():
         outcomes, treatment, instrument, right = _split(formula, scope)
-        variables = [part for outcome in outcomes for part in outcome] + [treatment, instrument]
+        variables = [
+            *(v for outcome in outcomes for v in outcome.variables()),
+            treatment,
+            instrument,
+        ]
         taken = {*reserved, *columns_of(tuple(filter(None, variables)))}
         dot = [name for name in scope.columns if name not in taken]
         covariates = () if right is None else expand(right, scope, dot)
@@ -201,7 +205,7 @@ def _check_not_imputed(roles: Roles, scope: Scope) -> None:
     for role, expression in roles.variables().items():
         if expression.imputed_columns(scope):
             advice = "Remove it, and the rows that lack a value are dropped."
-            if role == "outcome" and roles.time is None:
+            if role == "outcome" and roles.surv is None:
                 advice = 'Remove it, and pass missing="model" to keep the rows that lack a value.'
             raise FormulaError(
                 f"impute() is for covariates: filling the {role}, as {expression.label} does, "
@@ -220,13 +224,14 @@ def _check_separate(roles: Roles) -> None:
 
     A role is taken in only when all its columns are, so I(post - pre) may adjust for pre.
     """
-    named = roles.variables()
+    named, in_outcome = roles.variables(), Outcome(roles.outcome, roles.surv).variables()
     terms = [(place, term, columns_of(term)) for place, term in roles.terms()]
     for role, expression in named.items():
         needed = set(expression.columns)
         for other_role, other in named.items():
             # An event may be a function of its time, as in Surv(days, days < 365).
-            are_distinct = other_role != role and {role, other_role} != {"outcome", "time"}
+            are_parts = all(any(e is part for part in in_outcome) for e in (expression, other))
+            are_distinct = other_role != role and not are_parts
             if are_distinct and needed == set(other.columns):
                 raise FormulaError(
                     f"The {role} {expression.label} and the {other_role} {other.label} "

@@ -21,6 +21,24 @@ ARM = "\0arm"
 
 
 @dataclass(frozen=True)
+class Surv:
+    """What Surv() holds beside its event."""
+
+    time: Expression
+    entry: Expression | None = None
+    competing: tuple[Expression, ...] | None = None  # None where the call does not say.
+    start: float | None = None
+
+    def variables(self) -> dict[str, Expression | None]:
+        causes = {f"competing event {j}": e for j, e in enumerate(self.competing or (), 1)}
+        return {"time": self.time, "entry": self.entry, **causes}
+
+    def __str__(self) -> str:
+        parts = [f"{role} {own.label}" for role, own in self.variables().items() if own]
+        return ", ".join(parts + [f"start {self.start}"] * (self.start is not None))
+
+
+@dataclass(frozen=True)
 class Roles:
     """A parsed call. Each of the three models is None unless the user gave it."""
 
@@ -31,7 +49,7 @@ class Roles:
     outcome_model: tuple[Term, ...] | None
     treatment_model: tuple[Term, ...] | None
     missing_model: tuple[Term, ...] | None
-    time: Expression | None = None  # In Surv(time, event), where the outcome is the event.
+    surv: Surv | None = None  # The outcome is then its event.
     is_missing_by_arm: bool = True  # Whether each arm has a missing model of its own.
 
     @property
@@ -89,7 +107,7 @@ class Roles:
         """The expressions that are not covariates, by their role."""
         named = {
             "outcome": self.outcome,
-            "time": self.time,
+            **(self.surv.variables() if self.surv else {}),
             "treatment": self.treatment,
             "instrument": self.instrument,
         }

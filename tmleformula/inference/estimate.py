@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import reduce
@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from tmleformula.arrays import Array
+from tmleformula.inference.factored import Factored, stacked
 from tmleformula.inference.units import Influence, Units
 
 _LEAST_DF = 2  # Where one row carries the weight, its leverage has widened the interval already.
@@ -112,7 +113,8 @@ class Estimate:
 
     def __getitem__(self, key: slice | Sequence[int] | Array) -> Estimate:
         chosen = np.arange(len(self))[key]
-        rows = key if isinstance(key, slice) else chosen  # A slice makes no copy.
+        is_run = len(chosen) > 0 and (np.diff(chosen) == 1).all()
+        rows = slice(chosen[0], chosen[-1] + 1) if is_run else chosen  # A slice makes no copy.
         return replace(
             self,
             names=tuple(self.names[j] for j in chosen),
@@ -145,6 +147,8 @@ class Estimate:
         """Linear combinations, named by their numbers."""
 
         def combined(values: Influence) -> Influence:
+            if isinstance(values, Factored):
+                return values.combined(matrix)
             return (sparse.csr_array(matrix) if sparse.issparse(values) else matrix) @ values
 
         return Estimate(
@@ -207,6 +211,11 @@ class Estimate:
         """The influence values (estimates, rows) in the first partition, as a plain array."""
         return _dense(self.influence[0])
 
+    def each_influence(self) -> Iterator[Array]:
+        """The same for one estimate at a time."""
+        values = self.influence[0]
+        return iter(values if isinstance(values, Factored) else _dense(values))
+
     def degrees_of_freedom(self) -> Array:
         if (values := self.evened) is None:
             return self.df
@@ -233,7 +242,7 @@ def stack(
         pair = (first, second)
     evened, ways = None, range(len(units.partitions))
     if any(estimate.evened is not None for estimate in estimates):
-        parts = [e.influence[0] * 0 if e.evened is None else e.evened for e in estimates]
+        parts = [_scaled(e.influence[0], 0.0) if e.evened is None else e.evened for e in estimates]
         evened = _joined(estimates, parts, units, 0, as_alone)
     return Estimate(
         tuple(name for estimate in estimates for name in estimate.names),
@@ -261,15 +270,19 @@ def _joined(
 ) -> Influence:
     """Each estimate's part, which is for one partition, with a column for each of `units`."""
     count, n_estimates = units.counts[way], sum(map(len, estimates))
-    stored = sum(values.size for values in parts)
-    is_sparse = stored < _SPARSE_BELOW * n_estimates * units.n_rows
+    is_factored = any(isinstance(values, Factored) for values in parts)
+    is_sparse = (
+        is_factored or sum(v.size for v in parts) < _SPARSE_BELOW * n_estimates * units.n_rows
+    )
     joined, pieces, start = np.zeros((0 if is_sparse else n_estimates, units.n_rows)), [], 0
     for estimate, values in zip(estimates, parts, strict=True):
         own, scale = estimate.units, units.n_rows / estimate.units.n_rows
         if as_alone and units.design.strata is None:
             scale *= np.sqrt((1 - 1 / count) / (1 - 1 / own.counts[way]))
         places = own.places_in(units)
-        if is_sparse:
+        if is_factored:
+            pieces.append(_scaled(Factored.of(values), scale).placed(places, units.n_rows))
+        elif is_sparse:
             values = sparse.csr_array(values)
             entries = (values.data * scale, places[values.indices], values.indptr)
             pieces.append(sparse.csr_array(entries, shape=(len(estimate), units.n_rows)))
@@ -277,15 +290,19 @@ def _joined(
             columns = slice(None) if own.n_rows == units.n_rows else places
             joined[start : start + len(estimate), columns] = _dense(values) * scale
         start += len(estimate)
+    if is_factored:
+        return stacked(pieces)
     return sparse.csr_array(sparse.vstack(pieces)) if is_sparse else joined
 
 
 def _dense(influence: Influence) -> Array:
-    return np.asarray(influence.toarray() if sparse.issparse(influence) else influence)
+    return influence if isinstance(influence, np.ndarray) else influence.toarray()
 
 
 def _scaled(influence: Influence, slope: Array | float) -> Influence:
     slopes = np.broadcast_to(slope, influence.shape[0])
+    if isinstance(influence, Factored):
+        return influence.combined(sparse.diags_array(slopes))
     if sparse.issparse(influence):
         return sparse.csr_array(sparse.diags_array(slopes) @ influence)
     return influence * slopes[:, None]

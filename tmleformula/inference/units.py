@@ -12,8 +12,10 @@ import pandas as pd
 from scipy import sparse
 
 from tmleformula.arrays import Array, sum_by
+from tmleformula.inference.factored import Factored
 
-# (estimates, rows). It is sparse where each estimate rests on a small part of the rows.
+# (estimates, rows). It is sparse where each estimate rests on a small part of the rows, and
+# `Factored` where many estimates are made from a few arrays.
 Influence: TypeAlias = Any
 
 
@@ -213,6 +215,8 @@ class Units:
 
 
 def _totals(influence: Influence, codes: Array, count: int) -> Influence:
+    if isinstance(influence, Factored):
+        return influence.totals(codes, count)
     if not sparse.issparse(influence):
         return sum_by(influence, codes, count)
     members = (np.ones(len(codes)), codes, np.arange(len(codes) + 1))
@@ -221,6 +225,8 @@ def _totals(influence: Influence, codes: Array, count: int) -> Influence:
 
 def _outer(totals: Influence, factors: Array | None = None) -> Array:
     """The sum over units of factor * total * total'."""
+    if isinstance(totals, Factored):
+        return totals.outer(factors)
     product = (totals if factors is None else totals * factors) @ totals.T
     return np.asarray(product.toarray() if sparse.issparse(product) else product)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -33,7 +34,25 @@ def analysis_cov_type(analysis: Analysis) -> str:
 
 
 def describe(analysis: Analysis, alpha: float) -> Caption:
-    part, study = offered(analysis.design.describe)(analysis, alpha), analysis.study
+    part = offered(analysis.design.describe)(analysis, alpha)
+    return _caption(analysis, part, analysis.inference, notes.inference_notes(analysis))
+
+
+def describe_derived(
+    analysis: Analysis, part: Part, inference: Inference, own_notes: Sequence[str]
+) -> Caption:
+    """For other estimates from the same fits, whose standard errors are never a bootstrap's."""
+    analytic = replace(analysis, resampled=None)
+    if analysis.resampled:
+        kind = analysis_cov_type(analytic)
+        own_notes = [*own_notes, f"These standard errors are {kind}, and not the bootstrap's."]
+    return _caption(analytic, part, inference, own_notes)
+
+
+def _caption(
+    analysis: Analysis, part: Part, inference: Inference, last_notes: Iterable[str]
+) -> Caption:
+    study = analysis.study
     nobs, covariance = analysis.units.n_rows, analysis_cov_type(analysis)
     is_contrast = analysis.options.estimand.is_contrast
     observations = f"{nobs:,} of {len(study.index):,}" if study.n_incomplete else str(nobs)
@@ -52,15 +71,13 @@ def describe(analysis: Analysis, alpha: float) -> Caption:
             *part.facts,
             *cross_fitting_facts(analysis.options.learning),
             *sampling_facts(analysis.units),
-            *equality_facts(
-                analysis.inference, len(analysis.runs), "effects" if is_contrast else "means"
-            ),
+            *equality_facts(inference, len(analysis.runs), "effects" if is_contrast else "means"),
         ),
         notes=(
             *notes.row_notes(analysis),
             *notes.fit_notes(analysis),
             *part.notes,
-            *notes.inference_notes(analysis),
+            *last_notes,
         ),
         is_contrast=is_contrast,
         origin=origin_of(analysis),

@@ -73,8 +73,9 @@ def dominance_notes(
     remaining = iter(names)
     for repeats in parts:
         units = repeats[0].units
-        influences = mean_over_repeats([estimate.row_influence() for estimate in repeats])
-        for influence, df in zip(influences, repeats[0].degrees_of_freedom(), strict=True):
+        by_estimate = zip(*(estimate.each_influence() for estimate in repeats), strict=True)
+        for by_repeat, df in zip(by_estimate, repeats[0].degrees_of_freedom(), strict=True):
+            influence = mean_over_repeats(by_repeat)
             name, (codes, shares) = next(remaining), units.variance_shares(influence)
             if (share := shares[codes].max()) > max(_DOMINANT_SHARE, _by_chance(codes, df)):
                 position = units.positions[shares[codes].argmax()]

@@ -25,7 +25,7 @@ def origin_of(analysis: Analysis) -> Origin:
 def recorded_call(options: Options, labels: Labels) -> dict[str, str]:
     """The terms are those that the user wrote, whatever a fit has added or dropped."""
     return {
-        "follow-up time": str(labels.time),
+        "follow-up": str(labels.surv),
         "treatment": labels.treatment.name,
         "reference": str(next(iter(labels.treatment.levels), None)),
         "instrument": str(labels.instrument and labels.instrument.name),

@@ -50,7 +50,7 @@ def allowing(vcov: str) -> str:
 def _advice(run: Run) -> str:
     """A population for which no allowance is needed."""
     weighting, sample = run.weighting(), run.sample
-    gaps = run.design.gaps(sample, weighting.fits)
+    gaps = run.design.gaps(sample, weighting.fits, run.options)
 
     def is_covered(population: Population, gaps: Gaps | None) -> bool:
         fits = {n: fit for n, fit in weighting.fits.items() if n != "missing" or gaps}

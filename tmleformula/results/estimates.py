@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -62,6 +62,10 @@ class Estimates:
 
     def _overlap_warning(self) -> str | None:
         return None
+
+    def _pooled(self, pooled: Estimates, members: Sequence[Any]) -> Estimates:
+        """What `pool` returns for results like this one. A subclass may pool more of itself."""
+        return pooled
 
     @property
     def params(self) -> pd.Series[float]:

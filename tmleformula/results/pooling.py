@@ -33,7 +33,8 @@ def pool(results: Iterable[Estimates]) -> Estimates:
     Returns
     -------
     Estimates
-        With the degrees of freedom of Barnard and Rubin. Ratios are pooled as logarithms.
+        With the degrees of freedom of Barnard and Rubin. Ratios are pooled as logarithms. For
+        ``Surv()`` it has `curves` and `plot_curves` too.
 
     Examples
     --------
@@ -76,7 +77,7 @@ def pool(results: Iterable[Estimates]) -> Estimates:
         facts.append(("Rows used", f"{min(sizes):,} to {max(sizes):,} in each table"))
     same_heading = all(caption.heading == first.heading for caption in captions)
     is_joint = all(isinstance(member._inference, Simultaneous) for member in members)
-    return Estimates(
+    found = Estimates(
         simultaneous(pooled) if is_joint else pooled,
         replace(
             first,
@@ -87,6 +88,7 @@ def pool(results: Iterable[Estimates]) -> Estimates:
             origin=replace(first.origin, first_stages=tuple(first_stages.tolist())),
         ),
     )
+    return members[0]._pooled(found, members)
 
 
 def _check_alike(members: list[Estimates], captions: list[Caption]) -> None:

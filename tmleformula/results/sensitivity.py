@@ -58,7 +58,7 @@ class Sensitivity:
 
     @property
     def e_value(self) -> pd.Series[float]:
-        """The E-value of the risk ratio. It is NaN without a binary outcome and arms."""
+        """The E-value of the risk ratio. It is NaN without arms, and a binary outcome or Surv()."""
         return self._series(self._findings.e_values[0])
 
     @property
@@ -215,7 +215,7 @@ def _benchmark_bounds(
 def _e_values(analysis: Analysis, alpha: float) -> Array:
     """Of each risk ratio, and of its limit nearer to 1 (VanderWeele and Ding 2017)."""
     undefined = np.full((2, len(analysis.analytic.names)), np.nan)
-    if not (analysis.design.has_arm_means and analysis.study.sample.is_binary):
+    if not (analysis.study.sample.n_arms > 1 and analysis.study.sample.is_binary):
         return undefined
     try:
         log_ratios = _on_scale(analysis, "rr").analytic

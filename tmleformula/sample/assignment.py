@@ -89,7 +89,7 @@ def _is_adopted(unit: Array, period: Array, is_treated: Array) -> bool:
 
 def _as_did(settled: Settled, unit: str, time: str) -> str:
     roles = settled.roles
-    if roles.instrument or roles.time:
+    if roles.instrument or roles.surv:
         return ""
     others = [term for term in roles.covariates if not {unit, time}.intersection(columns_of(term))]
     terms = list(map(code_of_term, others))

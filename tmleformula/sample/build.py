@@ -21,7 +21,7 @@ from tmleformula.sample import variables
 from tmleformula.sample.counts import notes_on_weights
 from tmleformula.sample.covariates import Covariates
 from tmleformula.sample.doses import dose_terms, read_dose
-from tmleformula.sample.record import Labels, Sample, Wording
+from tmleformula.sample.record import FollowUp, Labels, Sample, Wording
 from tmleformula.sample.rows import KEEP_OUTCOMES
 from tmleformula.sample.sampling import (
     merge_absorbed_pairs,
@@ -47,7 +47,8 @@ class Groups:
 
     def rows(self) -> list[Array]:
         """Each group's."""
-        return np.split(self.codes.argsort(kind="stable"), np.bincount(self.codes).cumsum()[:-1])
+        sizes = np.bincount(self.codes, minlength=len(self.levels))
+        return np.split(self.codes.argsort(kind="stable"), sizes.cumsum()[:-1])
 
     def labels(self, whole: Labels, group: int) -> Labels:
         wording = replace(whole.wording, among=self.conditions[group])
@@ -69,6 +70,11 @@ class Study:
     n_incomplete: int  # Rows that went for a missing value.
     covariates: Covariates
 
+    def take(self, rows: Array, *notes: str) -> Study:
+        """With only some of the sample's rows, and notes that say why."""
+        groups = self.groups and replace(self.groups, codes=self.groups.codes[rows])
+        return replace(self, sample=self.sample.take(rows), groups=groups, notes=self.notes + notes)
+
 
 def build_study(
     request: Request,
@@ -76,11 +82,11 @@ def build_study(
     *,
     for_glm: bool,
     as_dose: bool = False,
-    read_follow_up: Callable[[Settled], tuple[Array, Array]] | None = None,
+    read_follow_up: Callable[[Settled], FollowUp] | None = None,
 ) -> Study:
     """`as_dose` takes any numeric treatment or instrument as a dose.
 
-    `read_follow_up` gives each row's time and event, where those are the outcome.
+    `read_follow_up` is for an outcome that is a time to an event.
     """
     try:
         sample = _assemble(request, settled, for_glm, as_dose, read_follow_up)
@@ -145,14 +151,15 @@ def _assemble(
     settled: Settled,
     for_glm: bool,
     as_dose: bool,
-    read_follow_up: Callable[[Settled], tuple[Array, Array]] | None,
+    read_follow_up: Callable[[Settled], FollowUp] | None,
 ) -> Sample:
     roles, table, weights = settled.roles, settled.table, settled.extras.get("weights")
-    time, outcome_values = None, tuple[float, ...]()
+    follow_up, outcome_values = None, tuple[float, ...]()
     if read_follow_up is None:
         outcome, outcome_values = variables.read_outcome(roles.outcome, settled.outcome_table())
     else:
-        (time, outcome), outcome_values = read_follow_up(settled), (0, 1)
+        follow_up = read_follow_up(settled)
+        outcome, outcome_values = 1.0 * (follow_up.cause == 1), (0, 1)
     outcome = settled.with_stand_ins(outcome)
 
     exposure, treatment = _read(roles, roles.treatment, table, request.reference, as_dose)
@@ -172,7 +179,7 @@ def _assemble(
     if dose is not None:
         outcome_terms = treatment_terms = dose_terms(roles)
         additive_terms = roles.covariates
-    has_gaps = (settled.observed is not None or time is not None) and dose is None
+    has_gaps = (settled.observed is not None or follow_up is not None) and dose is None
     missing_terms = roles.missing_terms if has_gaps else ()
     outcome_design = builder.design(outcome_terms, with_arms=dose is None)
     models = {"outcome": outcome_terms, "treatment": treatment_terms}
@@ -188,7 +195,7 @@ def _assemble(
             treatment_terms=tuple(map(label, treatment_terms)),
             missing_terms=tuple(map(label, missing_terms)),
             weights=None if weights is None else weights.name,
-            time=None if roles.time is None else roles.time.label,
+            surv=roles.surv,
             wording=replace(wording, arms=arms),
         ),
         units=read_units(settled),
@@ -206,7 +213,7 @@ def _assemble(
         observed=settled.observed,
         uptake=uptake,
         dose=dose,
-        time=time,
+        follow_up=follow_up,
     )
     if has_gaps:
         design = builder.design(missing_terms, with_arms=not roles.is_missing_by_arm)

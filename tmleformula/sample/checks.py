@@ -79,7 +79,7 @@ def check_no_log_of_zero(roles: Roles, table: Table, *, is_panel: bool) -> None:
         f"{counted(int(np.count_nonzero(values == 0)), 'row')}, where {name} is 0. Dropping those "
         "would bias the effect, and adding a constant would make it depend on the unit."
     )
-    if not (is_panel or roles.instrument or roles.time) and _has_arms(roles.treatment, table):
+    if not (is_panel or roles.instrument or roles.surv) and _has_arms(roles.treatment, table):
         message += (
             f" For a relative effect, write {quoted(name)} as the outcome, and pass "
             'estimand="rr": the ratio of its means.'

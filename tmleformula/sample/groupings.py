@@ -44,7 +44,7 @@ def check_no_id_as_slope(roles: Roles, table: Table, options: Options) -> None:
             continue
         given = (option for option in _GROUPINGS if option in options)
         role = next((_GROUPINGS[o] for o in given if _are_same(options[o][1], values)), None)
-        if role is None and not (_is_named_as_id(name) and (values == np.rint(values)).all()):
+        if role is None and not (is_named_as_id(name) and (values == np.rint(values)).all()):
             continue
         levels = pd.unique(values)
         if len(levels) > (2 if role else _LONGEST_SCALE):
@@ -80,7 +80,7 @@ def check_strata_are_not_blocks(
     )
 
 
-def _is_named_as_id(name: str) -> bool:
+def is_named_as_id(name: str) -> bool:
     words = [name, *_WORDS.findall(name)]
     return name.lower() == "nr" or any(_ID_WORD.fullmatch(word.lower()) for word in words)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tmleformula.arrays import Array, sum_blocks
 from tmleformula.design_matrix import Design
+from tmleformula.formula.roles import Surv
 from tmleformula.inference.units import Units
 from tmleformula.sample.factors import Factor, find_factors
 from tmleformula.sample.variables import Variable
@@ -46,7 +47,7 @@ class Labels:
     treatment_terms: tuple[str, ...]
     missing_terms: tuple[str, ...]
     weights: str | None
-    time: str | None = None
+    surv: Surv | None = None
     wording: Wording = field(default_factory=lambda: Wording({}, frozenset()))
     added: Mapping[str, tuple[Added, ...]] = field(default_factory=dict)  # By checked model.
     terms_as_means: tuple[str, ...] = ()  # Factors whose dummies gave way to their levels' means.
@@ -60,6 +61,20 @@ class Labels:
 
     def arm(self, arm: int) -> str:
         return f"{self.exposure.name} = {self.exposure.levels[arm]}"
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """A row is at risk after its entry, and up to its exit."""
+
+    exit: Array
+    cause: Array  # Of the exit: 0 for censoring, 1 for the event, and from 2 on the competing ones.
+    entry: Array | None  # It is minus infinity for a row that is there from the start.
+    start: float  # The time from which risks count.
+
+    def take(self, rows: Array) -> FollowUp:
+        entry = None if self.entry is None else self.entry[rows]
+        return FollowUp(self.exit[rows], self.cause[rows], entry, self.start)
 
 
 @dataclass(frozen=True)
@@ -79,7 +94,7 @@ class Sample:
     missing_design: Design | None = None  # It lacks arms if each has a model of its own.
     uptake: Array | None = None  # The treatment's values, when there is an instrument.
     dose: Array | None = None  # A numeric treatment or instrument.
-    time: Array | None = None  # Until the event or censoring. The outcome is then the event.
+    follow_up: FollowUp | None = None  # The outcome is then whether it ended in the event.
     tiny_levels: Array | None = None  # Each row's, if the outcome model has such a factor.
     unshrunk_terms: tuple[str, ...] = ()  # Factors of the default `missing_design`.
 
@@ -157,5 +172,5 @@ class Sample:
             uptake=taken(self.uptake),
             dose=taken(self.dose),
             tiny_levels=taken(self.tiny_levels),
-            time=taken(self.time),
+            follow_up=self.follow_up and self.follow_up.take(rows),
         )

@@ -161,7 +161,7 @@ def _keep_rows(request: Request, roles: Roles, columns: _Columns) -> Settled:
     }
     needed = {role: variable for role, variable in variables.items() if role not in may_have_gaps}
     # A survival time's event is never modelled as missing: censoring has that role.
-    outcome = [needed.pop("outcome")] if "outcome" in needed and roles.time is None else []
+    outcome = [needed.pop("outcome")] if "outcome" in needed and roles.surv is None else []
     bare = map(Expression.of_column, (*request.by, *extras.values()))
     weights = extras.get("weights")
     # The treatment stands in for the arm, which is not yet a column.
@@ -179,7 +179,7 @@ def _keep_rows(request: Request, roles: Roles, columns: _Columns) -> Settled:
     for name in values:
         if reads[name].may_be_infinite and name not in may_have_gaps.values():
             check_finite(values[name], name)
-    in_follow_up = find_gaps([roles.outcome, roles.time], reads, scope) if roles.time else {}
+    in_follow_up = find_gaps([roles.outcome, roles.surv.time], reads, scope) if roles.surv else {}
     n_kept = len(columns.index if kept.rows is None else kept.rows)
     return Settled(
         roles,

@@ -47,7 +47,7 @@ class Analysis:
 
     def apply(self, statistic: Statistic) -> FromInfluence:
         """Any statistic of a run's fits, in every subgroup."""
-        return infer(_joined([own.apply(statistic) for own in self.runs], self.study.groups))
+        return infer(joined_groups([own.apply(statistic) for own in self.runs], self.study.groups))
 
     def by_row(
         self, columns: Callable[[Sample, Fits, Options], dict[str, Array]]
@@ -70,7 +70,7 @@ def analyse(
     """Each subgroup is analysed by itself. `twin` is the analysis of another outcome."""
     options, groups = design.prepare(study.sample, options), study.groups
     runs = []
-    for group, sample in enumerate(_subgroups(study)):
+    for group, sample in enumerate(subgroups(study)):
         with naming_group(sample):
             other = twin.runs[group] if twin and group < len(twin.runs) else None
             runs.append(_without_estimators(run(design, sample, options, other)))
@@ -83,7 +83,7 @@ def retargeted(analysis: Analysis, options: Options) -> Analysis:
     options, runs = analysis.design.prepare(analysis.study.sample, options), []
     for own in analysis.runs:
         with naming_group(own.sample):
-            runs.append(targeted(own, options))
+            runs.append(targeted(own, analysis.design.prepare(own.untrimmed, options)))
     return Analysis(analysis.study, options, tuple(runs), _inference(runs, analysis.study.groups))
 
 
@@ -91,13 +91,13 @@ def compare(analysis: Analysis) -> dict[str, Inference]:
     """The familiar estimators' inference, and then TMLE's."""
     by_group = [own.comparators() for own in analysis.runs]
     found = {
-        name: infer(_joined([own[name] for own in by_group], analysis.study.groups))
+        name: infer(joined_groups([own[name] for own in by_group], analysis.study.groups))
         for name in by_group[0]
     }
     return {**found, "TMLE": analysis.inference}
 
 
-def _subgroups(study: Study) -> Iterator[Sample]:
+def subgroups(study: Study) -> Iterator[Sample]:
     sample, groups = study.sample, study.groups
     if groups is None:
         yield sample
@@ -111,7 +111,7 @@ def naming_group(sample: Sample) -> AbstractContextManager[None]:
     return naming(within, f"This arose{within}, which is fitted by itself.")
 
 
-def _joined(by_group: Sequence[Sequence[Estimate]], groups: Groups | None) -> list[Estimate]:
+def joined_groups(by_group: Sequence[Sequence[Estimate]], groups: Groups | None) -> list[Estimate]:
     """For each repeat, the subgroups' estimates as one."""
     if groups is None:
         return list(by_group[0])
@@ -125,7 +125,7 @@ def _joined(by_group: Sequence[Sequence[Estimate]], groups: Groups | None) -> li
 
 
 def _inference(runs: Sequence[Run], groups: Groups | None) -> FromInfluence:
-    inference = infer(_joined([own.estimates for own in runs], groups))
+    inference = infer(joined_groups([own.estimates for own in runs], groups))
     is_finite = np.isfinite(inference.estimate).all() and np.isfinite(inference.covariance).all()
     if not (is_finite and ((inference.std_error > 0) | inference.follows(Rule.RISK)).all()):
         raise EstimationError(

@@ -17,7 +17,7 @@ from tmleformula.sample.record import Sample
 from tmleformula.study.estimands import Estimand, find_population
 from tmleformula.study.projection import Terms
 from tmleformula.targeting.clever import Weighting, weigh
-from tmleformula.targeting.extrapolation import Extrapolation, Gaps, missing_outcomes
+from tmleformula.targeting.extrapolation import Extrapolation, Gaps
 
 if TYPE_CHECKING:
     from tmleformula.study.analysis import Analysis
@@ -70,6 +70,12 @@ def _no_more_fits(sample: Sample, nuisances: Nuisances, options: Options) -> Nui
     return nuisances
 
 
+def _missing_outcomes(sample: Sample, fits: Fits, options: Options) -> Gaps | None:
+    if (known := sample.observed) is None:
+        return None
+    return Gaps(known, (sample.arm_totals(known) / sample.arm_totals())[sample.arm] - known)
+
+
 @dataclass(frozen=True)
 class Part:
     """What a design says in the summary. A fact is a label and a text."""
@@ -102,7 +108,7 @@ class StudyDesign:
     comparators: Callable[[Sample, Fits, Options], dict[str, Estimate]]
     predictions: Callable[[Sample, Fits, Options], dict[str, Array]]  # A value for each row.
     more_fits: Callable[[Sample, Nuisances, Options], Nuisances] = _no_more_fits  # Not `Task`s.
-    gaps: Callable[[Sample, Fits], Gaps | None] = missing_outcomes
+    gaps: Callable[[Sample, Fits, Options], Gaps | None] = _missing_outcomes
     describe: Callable[[Analysis, float], Part] | str = _NOT_OFFERED  # For a level alpha.
     projection: Projection | str = _NOT_OFFERED  # For `heterogeneity`.
     confounding: Statistic | str = _NOT_OFFERED  # The five quantities of `sensitivity`.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,18 +40,32 @@ class Estimand:
             return list(treatment.effect_names)
         return [f"{treatment.name}[{level}]" for level in treatment.levels]
 
-    def of(self, means: Estimate, sample: Sample, vcov: str, *, are_risks: bool) -> Estimate:
-        """From each arm's mean. A ratio is left as its logarithm.
+    def of(
+        self,
+        means: Estimate,
+        sample: Sample,
+        vcov: str,
+        *,
+        are_risks: bool,
+        suffixes: Sequence[str] = ("",),
+    ) -> Estimate:
+        """From each arm's mean, or from its several means, which `suffixes` name.
 
-        Under "hc3", intervals respect that the means `are_risks`.
+        A ratio is left as its logarithm. Under "hc3", intervals respect that the means `are_risks`.
         """
-        as_risks = are_risks and vcov == "hc3"
+        as_risks, places = (
+            are_risks and vcov == "hc3",
+            np.arange(len(means)).reshape(-1, len(suffixes)),
+        )
+        names = tuple(name + suffix for suffix in suffixes for name in self.names(sample.labels))
         if not self.is_contrast:
-            return means.with_rule(Rule.RISK if as_risks else Rule.WALD)
-        pair = (means[1:], means[:1] if len(means) == 2 else means[[0] * (len(means) - 1)])
+            return (
+                means[places.T.ravel()].named(names).with_rule(Rule.RISK if as_risks else Rule.WALD)
+            )
+        pair = (means[places[1:].T.ravel()], means[places[0].repeat(len(places) - 1)])
         others, reference = pair if self.scale is None else map(self.scale, pair)
-        df = np.minimum(contrast_df(sample, vcov), sample.units.df)
-        contrasts = replace(others - reference, names=tuple(self.names(sample.labels)), df=df)
+        df = np.tile(np.minimum(contrast_df(sample, vcov), sample.units.df), len(suffixes))
+        contrasts = replace(others - reference, names=names, df=df)
         if as_risks:
             return contrasts.with_rule(self.of_risks, pair)
         return contrasts.with_rule(Rule.LOG if self.is_ratio else Rule.WALD)

@@ -118,10 +118,11 @@ def targeted(fitted: Run, options: Options) -> Run:
             )
         is_one_difference = options.estimand.is_difference and sample.n_arms == 2
         default = choose_fluctuation(overlap, is_one_difference=is_one_difference)
+        gaps = fitted.design.gaps(sample, weighting.fits, options)
         options = replace(
             options,
             fluctuation=options.fluctuation or default,
-            extrapolation=find_extrapolation(weighting, fitted.design.gaps(sample, weighting.fits)),
+            extrapolation=find_extrapolation(weighting, gaps),
         )
     reusing = replace(fitted, options=replace(options, chosen_by=weighting))
     estimates = reusing.apply(fitted.design.estimate)

@@ -192,6 +192,7 @@ def _without(run: Run, terms: Collection[str]) -> Array:
                 )
     short = without_terms(run.sample, terms)
     same_folds = replace(run.sample, tiny_levels=short.tiny_levels)
-    repeats = fit_nuisances(run.design.tasks(short, options), same_folds, options.learning).repeats
+    fitted = fit_nuisances(run.design.tasks(short, options), same_folds, options.learning)
+    repeats = run.design.more_fits(short, fitted, options).repeats
     quantities = offered(run.design.confounding)
     return np.array([quantities(short, fits, options).value for fits in repeats])

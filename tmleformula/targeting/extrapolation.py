@@ -15,9 +15,7 @@ from tmleformula.design_matrix import Design
 from tmleformula.engine.rows import worked_out
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.families import Gaussian
-from tmleformula.nuisance.fit import Fits
 from tmleformula.nuisance.solver import solve
-from tmleformula.sample.record import Sample
 from tmleformula.targeting.clever import Weighting
 
 MAX_SHARE = 0.01  # Of the population. Overlap fails for more.
@@ -38,12 +36,6 @@ class Gaps:
 
     known: Array
     excess: Array  # Whether a row lacks one, less the chance of that for any row of its arm.
-
-
-def missing_outcomes(sample: Sample, fits: Fits) -> Gaps | None:
-    if (known := sample.observed) is None:
-        return None
-    return Gaps(known, (sample.arm_totals(known) / sample.arm_totals())[sample.arm] - known)
 
 
 def find_extrapolation(weighting: Weighting, gaps: Gaps | None) -> Extrapolation | None:

@@ -1,7 +1,13 @@
 """A censored time to an event."""
 
-from tmleformula.designs.survival import describe, estimate
-from tmleformula.study.contract import StudyDesign
+from tmleformula.designs.survival import (
+    describe,
+    estimate,
+    extrapolation,
+    heterogeneity,
+    sensitivity,
+)
+from tmleformula.study.contract import Projection, StudyDesign
 
 SURVIVAL = StudyDesign(
     estimate.prepare,
@@ -10,15 +16,8 @@ SURVIVAL = StudyDesign(
     estimate.comparators,
     estimate.predictions,
     describe=describe.describe,
-    more_fits=estimate.fit_hazards,
-    gaps=estimate.censored,
-    projection=(
-        "heterogeneity regresses a score with one outcome for each row, and a Surv() outcome "
-        "has a censored curve. Pass by= for the effect in each group."
-    ),
-    confounding=(
-        "The bounds need each row's residual, and a censored row of a Surv() outcome has "
-        "none. If no row is censored before some horizon, fit the event by then as a binary "
-        "outcome, and call its sensitivity()."
-    ),
+    more_fits=estimate.more_fits,
+    gaps=extrapolation.censored,
+    projection=Projection(heterogeneity.project, heterogeneity.support),
+    confounding=sensitivity.quantities,
 )

@@ -1,19 +1,21 @@
-"""The weights that undo both confounding and censoring: W = m / (g G), interval by interval.
+"""The weights that undo confounding, censoring and late entry: W = m / (g G), step by step.
 
-G is the chance of being still uncensored as an interval starts.
+G is the chance of being followed as an interval starts, were there no events.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from operator import mul
+from functools import partial
 
 import numpy as np
 
-from tmleformula.arrays import Array
-from tmleformula.designs.survival.hazards.model import Hazard
-from tmleformula.designs.survival.hazards.pooled import HazardFit, HazardModel
-from tmleformula.designs.survival.reading.intervals import Spells
+from tmleformula.arrays import Array, Selection
+from tmleformula.designs.survival.hazards.model import log_odds
+from tmleformula.designs.survival.hazards.tasks import model_in
+from tmleformula.designs.survival.spells import Spells
+from tmleformula.designs.survival.timeline import Timeline
 from tmleformula.engine.rows import Operand, Rows, at_least, carried, estimated, expit
 from tmleformula.targeting.clever import Weighting
 
@@ -22,51 +24,66 @@ _SHARE_OF_MEAN = 1 / 5  # As for a propensity, no floor is above this share of t
 
 @dataclass(frozen=True)
 class WeightedArm:
-    """One arm's follow-up, weighted to resemble the population had nobody been censored.
+    """One arm's follow-up, weighted to resemble the population had all been followed throughout.
 
-    The formulas are (intervals, rows), and hold for the arm's own rows.
+    The formulas are (steps, rows). The last three hold for the arm's own rows.
     """
 
     weighting: Weighting
     arm: int
-    spells: Spells
-    censoring: HazardModel | None
-    floors: Array  # Of g G, in each interval.
+    timeline: Timeline
     rows: Array
+    floors: Array  # Of g G, in each step.
+    followed: Operand  # G
     weights: Operand  # w W
     at_risk: Rows
     events: Rows
 
 
-def weigh_arm(
-    weighting: Weighting, arm: int, spells: Spells, censoring: HazardFit | None
-) -> WeightedArm:
-    """Without a fit for censoring, G is 1."""
-    sample, model = weighting.sample, None if censoring is None else censoring.models[arm]
-    floors, is_own = np.full(spells.n_intervals, weighting.overlap.floors[arm]), sample.arm == arm
-    if censoring is not None and weighting.bound is None:
-        own = sample.weights * is_own
-        at_risk, leaving = censoring.spells.totals(own)
-        divides = weighting.population.divides(sample.n_arms)[arm]
-        means = np.cumprod(1 - leaving / at_risk) * (own.mean() if divides else 1)
-        floors = np.minimum(floors, _SHARE_OF_MEAN * means)
+def weigh_arm(weighting: Weighting, arm: int, timeline: Timeline) -> WeightedArm:
+    """G is 1 but for those of the weighting's fits that there are."""
+    sample, turns = weighting.sample, len(timeline.causes)
+    own = sample.weights * (sample.arm == arm)
+
+    def staying(name: str, turns: int) -> tuple[Operand, Array | float]:
+        """One less a hazard, for each row and for the arm as a whole."""
+        if (model := model_in(weighting.fits, name, arm)) is None:
+            return 1.0, 1.0
+        at_risk, leaving = model.likelihood.spells.totals(own)
+        hazards = expit(log_odds([model, *[None] * (turns - 1)], arm))
+        return 1 - hazards, 1 - leaving / np.where(leaving > 0, at_risk, 1)
+
+    (uncensored, mean_uncensored), (earlier, mean_earlier), (present, mean_present) = map(
+        staying, ("censoring", "entry", "absence"), (turns, turns, 1)
+    )
+    kept = uncensored / earlier if isinstance(earlier, Rows) else uncensored
+    followed = (staying_through(kept) if isinstance(kept, Rows) else 1.0) * present
+    floors = np.full(timeline.n_steps, weighting.overlap.floors[arm])
+    if isinstance(followed, Rows) and weighting.bound is None:
+        means = np.broadcast_to(mean_uncensored / mean_earlier, len(floors) // turns).cumprod()
+        share = own.mean() if weighting.population.divides(sample.n_arms)[arm] else 1
+        floors = np.minimum(floors, _SHARE_OF_MEAN * share * mean_present * means.repeat(turns))
     above, below = (
         _in_arm(x, arm, sample.n_arms) for x in (weighting.formulas.above, weighting.formulas.below)
     )
-    if model is not None:
-        below = below * staying_through(expit(Hazard(model, arm).log_odds))
-    weights = (
-        estimated(lambda rows: sample.weights[rows], 1) * above / at_least(below, floors[:, None])
+    weights = estimated(lambda rows: sample.weights[rows], 1) * above
+    weights = weights / at_least(below * followed, floors[:, None])
+
+    def by_step(part: Callable[[Spells, Selection], Array], rows: Selection) -> Array:
+        by_turn = [part(spells, rows) for spells in timeline.events]
+        return np.stack(by_turn, axis=1).reshape(len(floors), -1) if turns > 1 else by_turn[0]
+
+    at_risk, events = (
+        estimated(partial(by_step, part), len(floors))
+        for part in (Spells.at_risk_in, Spells.leaving_in)
     )
-    follow_up = (estimated(own, len(floors)) for own in (spells.at_risk_in, spells.leaving_in))
-    return WeightedArm(
-        weighting, arm, spells, model, floors, np.flatnonzero(is_own), weights, *follow_up
-    )
+    rows = np.flatnonzero(sample.arm == arm)
+    return WeightedArm(weighting, arm, timeline, rows, floors, followed, weights, at_risk, events)
 
 
-def staying_through(hazards: Operand) -> Operand:
-    """The chance of not leaving by the end of each interval."""
-    return carried(mul, 1.0, 1 - hazards)
+def staying_through(kept: Operand) -> Operand:
+    """The chance of staying through each step, from that of staying in each."""
+    return carried(kept, start=1.0)
 
 
 def _in_arm(by_arm: Operand, arm: int, n_arms: int) -> Operand:

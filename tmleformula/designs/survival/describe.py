@@ -8,8 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from tmleformula.designs.arms import describe as arms
-from tmleformula.designs.survival.estimate import on_grid, weighted_arms
-from tmleformula.designs.survival.reading.horizons import count_at_risk, is_left_at, written_time
+from tmleformula.designs.survival import estimate
+from tmleformula.designs.survival.hazards.tasks import timeline_in
+from tmleformula.designs.survival.reading import risk_sets
+from tmleformula.designs.survival.reading.horizons import time_label, written_time
 from tmleformula.engine.rows import worked_out
 from tmleformula.report import baseline
 from tmleformula.report.layout import Fact
@@ -20,7 +22,7 @@ from tmleformula.study.analysis import Analysis
 from tmleformula.study.contract import Part
 from tmleformula.study.run import Run
 
-_FEW_LEFT = 10  # With fewer rows at a horizon, one more event moves the curve by over a tenth.
+_MOST_COUNTED = 6  # Horizons, of which the summary gives the rows at risk.
 _MAX_FLOORED_SHARE = 0.05  # Of an arm's population, by censoring at the last horizon.
 _DIFFERENCES = ("ate", "att", "atc", "rd")
 _EFFECTS = {
@@ -32,47 +34,87 @@ _EFFECTS = {
 
 
 def describe(analysis: Analysis, alpha: float) -> Part:
-    labels, name = analysis.study.sample.labels, analysis.options.estimand.name
-    part = arms.outline(analysis)
-    title = "Risk difference" if name in _DIFFERENCES else part.estimand
+    sample, name = analysis.study.sample, analysis.options.estimand.name
+    part, surv = arms.outline(analysis), sample.labels.surv
+    entry = f"{surv.entry.label}, " if surv and surv.entry else ""
+    title = {"means": "Risks"}.get(
+        name, "Risk difference" if name in _DIFFERENCES else part.estimand
+    )
     effect = _EFFECTS.get(name, "difference in the risk")
+    if name == "rmst" and estimate.has_competing(sample):
+        title, effect = "Difference in time lost", "difference in the mean time lost to the event"
     return replace(
         part,
-        estimand="Risks" if name == "means" else title,
-        outcome=f"Surv({labels.time}, {labels.outcome})",
+        estimand=title,
+        outcome=f"Surv({entry}{time_label(sample)}, {sample.labels.outcome})",
         effect=f"{effect}, {'up to' if name == 'rmst' else 'by'} each time,",
-        facts=(*_model_facts(analysis), *arms.weight_facts(analysis), *_counts(analysis)),
+        facts=(
+            *_follow_up_facts(sample),
+            *_model_facts(analysis),
+            *arms.weight_facts(analysis),
+            *_counts(analysis),
+        ),
         notes=(*_follow_up_notes(analysis), *overlap_notes(analysis)),
     )
 
 
+def _follow_up_facts(sample: Sample) -> Iterator[Fact]:
+    surv, start = sample.labels.surv, written_time(risk_sets.follow_up_of(sample).start)
+    assert surv is not None
+    if surv.competing:
+        causes = " and ".join(cause.label for cause in surv.competing)
+        yield "Competing", f"{causes}. The risk is the chance that the event comes first"
+    if surv.start is not None:
+        yield "Start", f"{surv.time.label} = {start}, among those who reach it without an event"
+    if surv.entry is not None:
+        since = "" if surv.start is not None else f" Risks count from {start}."
+        assumed = "given the arm and the covariates, when a row enters says nothing of its risk"
+        yield "Delayed entry", f"at {surv.entry.label}.{since} It is assumed that, {assumed}"
+
+
 def _model_facts(analysis: Analysis) -> Iterator[Fact]:
     sample, labels = analysis.study.sample, analysis.runs[0].sample.labels
-    yield "Event model", described_model(analysis, "event", labels.outcome_terms)
+    assert sample.missing_design is not None
+    by_cause = ", for each cause" if estimate.has_competing(sample) else ""
+    by_arm = "" if sample.missing_design.arms else ", in each arm"
+    yield "Event model", described_model(analysis, "event", labels.outcome_terms) + by_cause
     yield "Treatment model", described_model(analysis, "treatment", labels.treatment_terms)
-    if any("censoring" in run.nuisances.models for run in analysis.runs):
-        assert sample.missing_design is not None
-        model = described_model(analysis, "censoring", labels.missing_terms)
-        yield "Censoring model", model + ("" if sample.missing_design.arms else ", in each arm")
+    fitted = {name for run in analysis.runs for name in run.nuisances.models}
+    if "censoring" in fitted:
+        yield (
+            "Censoring model",
+            described_model(analysis, "censoring", labels.missing_terms) + by_arm,
+        )
     else:
         yield "Censoring model", "none, as nobody is censored before the last event that counts"
+    if "entry" in fitted:
+        yield "Entry model", described_model(analysis, "entry", labels.missing_terms) + by_arm
     yield from added_facts(analysis, outcome="event", missing="censoring")
-    grids = [on_grid(run.untrimmed, run.options).grid for run in analysis.runs]
-    is_exact = all(grid.is_exact for grid in grids)
-    yield "Time", f"cut at {'every time' if is_exact else 'quantiles of the times'} of an event"
+    counts = {timeline_in(run.nuisances.repeats[0]).intervals[-1] + 1 for run in analysis.runs}
+    size = " to ".join(dict.fromkeys(map(str, (min(counts), max(counts)))))
+    yield "Time", f"cut into {size} interval{'s' * (size != '1')} for the models"
 
 
 def _counts(analysis: Analysis) -> Iterator[Fact]:
-    sample, horizons = baseline.rows_used(analysis), analysis.options.times
-    assert sample.time is not None
-    assert horizons is not None
-    has_ended, last = ~is_left_at(sample, horizons[-1]), written_time(horizons[-1])
-    for label, status in (("Events", 1), ("Censored", 0)):
-        counts = sample.arm_totals(has_ended & (sample.outcome == status))
-        when = f"{'by' if status else 'before'} time {last}"
-        yield label, f"{_by_arm(sample, (f'{count:.0f}' for count in counts))}, {when}"
-    at_risk = (", ".join(map(str, row)) for row in count_at_risk(sample, np.array(horizons)))
-    yield "At risk", f"{_by_arm(sample, at_risk)}, at time {', '.join(map(written_time, horizons))}"
+    sample, horizons = (
+        baseline.rows_used(analysis),
+        np.array(estimate.horizons_of(analysis.options)),
+    )
+    follow_up, last = risk_sets.follow_up_of(sample), written_time(horizons[-1])
+    has_ended, cause = risk_sets.left_until(follow_up) < horizons[-1], follow_up.cause
+    competing = [("Competing events", cause > 1, "by")] * estimate.has_competing(sample)
+    for label, is_so, when in (
+        ("Events", cause == 1, "by"),
+        *competing,
+        ("Censored", cause == 0, "before"),
+    ):
+        counts = (f"{count:.0f}" for count in sample.arm_totals(has_ended & is_so))
+        yield label, f"{_by_arm(sample, counts)}, {when} time {last}"
+    shown = horizons if len(horizons) <= _MOST_COUNTED else horizons[[0, -1]]
+    at_risk = (
+        ", ".join(map(str, risk_sets.count_at_risk(own, shown))) for own in risk_sets.by_arm(sample)
+    )
+    yield "At risk", f"{_by_arm(sample, at_risk)}, at time {', '.join(map(written_time, shown))}"
 
 
 def _by_arm(sample: Sample, figures: Iterable[str]) -> str:
@@ -81,17 +123,19 @@ def _by_arm(sample: Sample, figures: Iterable[str]) -> str:
 
 def _follow_up_notes(analysis: Analysis) -> Iterator[str]:
     """Of the arm, in any subgroup, that is worst off at the last horizon."""
-    assert analysis.options.times is not None
-    last = analysis.options.times[-1]
-    cells = [(run, arm) for run in analysis.runs for arm in range(run.sample.n_arms)]
-    names = [f"{run.sample.labels.arm(arm)}{run.sample.labels.within}" for run, arm in cells]
-    left = np.concatenate([count_at_risk(run.sample, np.array([last])) for run in analysis.runs])
-    if left.min() < _FEW_LEFT:
+    last, runs = estimate.horizons_of(analysis.options)[-1], analysis.runs
+    labels = [run.sample.labels for run in runs]
+    names = [
+        f"{own.arm(arm)}{own.within}" for own in labels for arm in range(runs[0].sample.n_arms)
+    ]
+    by_arm = [own for run in runs for own in risk_sets.by_arm(run.sample)]
+    left = np.array([risk_sets.count_at_risk(own, np.array(last)) for own in by_arm])
+    if left.min() < risk_sets.ENOUGH_AT_RISK:
         yield (
             f"The arm {names[left.argmin()]} has only {left.min()} at risk at time "
             f"{written_time(last)}, so the interval there is rough. Earlier times= are safer."
         )
-    shares = [_floored_by_censoring(run, arm) for run, arm in cells]
+    shares = [share for run in runs for share in _floored_by_censoring(run, last)]
     if max(shares) > _MAX_FLOORED_SHARE:
         yield (
             f"{max(shares):.0%} of the population has almost no chance of being followed to time "
@@ -100,13 +144,13 @@ def _follow_up_notes(analysis: Analysis) -> Iterator[str]:
         )
 
 
-def _floored_by_censoring(run: Run, arm: int) -> float:
-    """The share of the population whose g G ends below the floor, though its g is above it."""
-    fits = run.nuisances.averaged()
-    if "censoring" not in fits:
-        return 0.0
-    weighted = weighted_arms(run.sample, fits, run.options)[arm]
-    below = worked_out(weighted.weighting.formulas.below, run.sample.n_rows)
-    followed = below[arm % len(below)] * fits["censoring"].predictions[arm]
-    is_floored = (followed < weighted.floors[-1]) & ~weighted.weighting.is_floored[arm]
-    return float(np.average(is_floored, weights=weighted.weighting.members))
+def _floored_by_censoring(run: Run, time: float) -> Iterator[float]:
+    """For each arm, the share of the population whose g G is below the floor, and g is not."""
+    for arm, weighted in enumerate(
+        estimate.weighted_arms(run.sample, run.nuisances.averaged(), run.options)
+    ):
+        weighting = weighted.weighting
+        below = worked_out(weighting.formulas.below, run.sample.n_rows)
+        followed = below[arm % len(below)] * estimate.followed_at(weighted, time)
+        is_floored = followed < weighted.floors[estimate.step_at(weighted, time)]
+        yield float(np.average(is_floored & ~weighting.is_floored[arm], weights=weighting.members))

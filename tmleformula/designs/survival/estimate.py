@@ -2,77 +2,84 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TypeAlias
 
 import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.designs.arms.estimate import by_arm_columns
 from tmleformula.designs.survival.censoring import WeightedArm, weigh_arm
-from tmleformula.designs.survival.hazards.model import Hazard
-from tmleformula.designs.survival.hazards.pooled import HazardFit
-from tmleformula.designs.survival.hazards.tasks import fit_censoring, fit_event
+from tmleformula.designs.survival.extrapolation import unrepresented_by
+from tmleformula.designs.survival.hazards.model import log_odds
+from tmleformula.designs.survival.hazards.tasks import (
+    cause_name,
+    fit_hazards,
+    model_in,
+    timeline_in,
+)
+from tmleformula.designs.survival.reading import risk_sets
 from tmleformula.designs.survival.reading.horizons import (
+    check_entries,
     check_horizons,
     default_horizons,
     written_time,
 )
-from tmleformula.designs.survival.reading.intervals import Grid, cut_time, follow_up
-from tmleformula.designs.survival.risks import mean_risks, weighted_kaplan_meier
-from tmleformula.designs.survival.targeting import Curve, residual_sds, target_curve
-from tmleformula.engine.rows import expit
-from tmleformula.errors import DataError, TMLEError
-from tmleformula.inference.estimate import Estimate, Rule, stack
+from tmleformula.designs.survival.risks import by_row, measured
+from tmleformula.designs.survival.shape import Measure
+from tmleformula.designs.survival.spells import each_block
+from tmleformula.designs.survival.targeting import Curve, target_curve
+from tmleformula.designs.survival.timeline import Grid, cut_time, timeline_of
+from tmleformula.engine.rows import Block, Operand, expit
+from tmleformula.errors import DataError, EstimationError, TMLEError
+from tmleformula.inference.estimate import Estimate, stack
 from tmleformula.nuisance.fit import Fits, Nuisances
 from tmleformula.nuisance.task import Task
 from tmleformula.nuisance.tasks import model_treatment
 from tmleformula.sample.build import Study
+from tmleformula.sample.cells import check_arms
 from tmleformula.sample.record import Sample
+from tmleformula.study.analysis import subgroups
 from tmleformula.study.contract import Options, without_error
 from tmleformula.study.estimands import find_population
 from tmleformula.targeting.clever import EVERYONE, weigh
-from tmleformula.targeting.extrapolation import Gaps
-
-# From an arm, and the combinations of its curve's values that are wanted, to their estimates.
-Method: TypeAlias = Callable[[int, Array], Estimate]
 
 
 @dataclass(frozen=True, kw_only=True)
 class SurvivalOptions(Options):
-    """With one sample's intervals, which its resamples and jackknife replicates then keep."""
+    """With one sample's grid, which its resamples and jackknife replicates then keep."""
 
-    times: tuple[float, ...]
     grid: Grid
     group: int | None  # The subgroup whose grid it is.
 
 
 def with_horizons(study: Study, options: Options) -> Options:
     """Default horizons must suit every subgroup."""
+    for sample in subgroups(study):
+        check_arms(sample)
+        check_entries(sample)
     if options.times is not None:
         return options
-    groups = None if study.groups is None else study.groups.codes
-    times = default_horizons(study.sample, groups)
+    times = default_horizons(study.sample, study.groups and study.groups.codes)
     if options.estimand.name == "rmst":
         times = tuple(t for t in times if t > _latest_first_event(study.sample)) or times
     return replace(options, times=times)
 
 
 def _latest_first_event(sample: Sample) -> float:
-    """Up to this time, some arm's restricted mean is the time itself."""
-    assert sample.time is not None
-    events = (sample.time[(sample.arm == a) & (sample.outcome == 1)] for a in range(sample.n_arms))
-    return float(max(times.min(initial=np.inf) for times in events))
+    """Up to this time, some arm has lost no time to the event."""
+    return float(
+        max(own.exit[own.cause == 1].min(initial=np.inf) for own in risk_sets.by_arm(sample))
+    )
 
 
-def on_grid(sample: Sample, options: Options) -> SurvivalOptions:
-    if isinstance(options, SurvivalOptions) and options.group == sample.labels.group:
-        return options
-    given = {field.name: getattr(options, field.name) for field in fields(Options)}
-    given["times"] = options.times or default_horizons(sample)
-    grid = cut_time(sample, given["times"])
-    return SurvivalOptions(**given, grid=grid, group=sample.labels.group)
+def horizons_of(options: Options) -> tuple[float, ...]:
+    assert options.times is not None
+    return options.times
+
+
+def has_competing(sample: Sample) -> bool:
+    return bool(sample.labels.surv and sample.labels.surv.competing)
 
 
 def prepare(sample: Sample, options: Options) -> Options:
@@ -84,136 +91,131 @@ def prepare(sample: Sample, options: Options) -> Options:
     if options.estimand.name == "slope":
         raise TMLEError('estimand="slope" cannot apply to Surv(), which compares arms.')
     find_population(options.estimand, options.population, sample.labels)
-    prepared = on_grid(sample, replace(options, fluctuation="weighted"))
-    check_horizons(sample, prepared.times)
-    if options.estimand.name == "rmst" and prepared.times[0] <= _latest_first_event(sample):
+    check_horizons(sample, times := horizons_of(options))
+    if options.estimand.name == "rmst" and times[0] <= _latest_first_event(sample):
         raise DataError(
-            f"An arm{sample.labels.within} has no event before {written_time(prepared.times[0])}, "
-            "so its restricted mean up to then has no standard error. Choose later times=."
+            f"An arm{sample.labels.within} has no event before {written_time(times[0])}, so its "
+            "restricted mean up to then has no standard error. Choose later times=."
         )
-    return prepared
+    if isinstance(options, SurvivalOptions) and options.group == sample.labels.group:
+        return options
+    given = {field.name: getattr(options, field.name) for field in fields(Options)}
+    given["fluctuation"] = "weighted"
+    return SurvivalOptions(**given, grid=cut_time(sample), group=sample.labels.group)
 
 
 def tasks(sample: Sample, options: Options) -> list[Task]:
     return [model_treatment(sample)]
 
 
-def fit_hazards(sample: Sample, nuisances: Nuisances, options: Options) -> Nuisances:
-    events, censorings = follow_up(sample, on_grid(sample, options).grid)
-    with_event = nuisances.joined(fit_event(sample, events, options.learning))
-    return with_event.joined(fit_censoring(sample, censorings, options.learning))
-
-
-def hazard_fit(fits: Fits, name: str) -> HazardFit:
-    fit = fits[name]
-    assert isinstance(fit, HazardFit)
-    return fit
+def more_fits(sample: Sample, nuisances: Nuisances, options: Options) -> Nuisances:
+    assert isinstance(options, SurvivalOptions)
+    return nuisances.joined(
+        fit_hazards(sample, timeline_of(sample, options.grid), options.learning)
+    )
 
 
 def weighted_arms(sample: Sample, fits: Fits, options: Options) -> list[WeightedArm]:
-    weighting, spells = options.weighting(sample, fits), hazard_fit(fits, "event").spells
-    censoring = hazard_fit(fits, "censoring") if "censoring" in fits else None
-    return [weigh_arm(weighting, arm, spells, censoring) for arm in range(sample.n_arms)]
+    weighting = options.weighting(sample, fits)
+    return [weigh_arm(weighting, arm, timeline_in(fits)) for arm in range(sample.n_arms)]
+
+
+def _initial(fits: Fits, arm: int) -> Operand:
+    """Step 1: the log odds of each cause's hazard."""
+    return log_odds([model_in(fits, cause_name(c), arm) for c in timeline_in(fits).causes], arm)
 
 
 def targeted_curves(sample: Sample, fits: Fits, options: Options) -> list[Curve]:
-    options, model = on_grid(sample, options), hazard_fit(fits, "event").models[0]
-    assert model is not None
-    horizons = options.grid.cuts.searchsorted(options.times)
-    return [target_curve(arm, model, horizons) for arm in weighted_arms(sample, fits, options)]
+    return [target_curve(w, _initial(fits, w.arm)) for w in weighted_arms(sample, fits, options)]
 
 
-def _tmle(sample: Sample, fits: Fits, options: Options) -> Method:
-    curves = targeted_curves(sample, fits, options)
+def by_tmle(sample: Sample, fits: Fits, options: Options, measures: Sequence[Measure]) -> Estimate:
+    """Each arm's own measure, one arm after another."""
+    found = []
+    for curve, measure in zip(targeted_curves(sample, fits, options), measures, strict=True):
+        shares = unrepresented_by(curve.weighted, measure.times, options)
+        found.append(measured(curve, measure, options.vcov, shares))
+    return stack(found)
 
-    def method(arm: int, combinations: Array) -> Estimate:
-        curve = curves[arm]
-        found = mean_risks(curve, combinations, options.vcov)
-        if options.unrepresented is None:
-            return found
-        share = np.average(options.unrepresented[arm], weights=curve.weighted.weighting.members)
-        return found.allowing(share * residual_sds(curve, combinations))
 
-    return method
+def measure_of(options: Options) -> Measure:
+    return Measure(np.array(horizons_of(options)), is_area=options.estimand.name == "rmst")
 
 
 def estimate(sample: Sample, fits: Fits, options: Options) -> Estimate:
-    return _by(_tmle(sample, fits, options), sample, options)
-
-
-def _by(method: Method, sample: Sample, options: Options) -> Estimate:
-    """The estimand at each horizon."""
-    options, estimand, labels = on_grid(sample, options), options.estimand, sample.labels
-    grid, times, is_rmst = options.grid, options.times, estimand.name == "rmst"
-    # The restricted mean is the horizon less the area under the risk, and the horizon cancels.
-    combinations = -grid.areas_to(times) if is_rmst else grid.risks_at(times)
-    by_arm, by_horizon = [method(arm, combinations) for arm in range(sample.n_arms)], []
-    for j, time in enumerate(times):
-        means = stack([arm[[j]] for arm in by_arm])
-        found = estimand.of(means, sample, options.vcov, are_risks=not is_rmst)
-        by_horizon.append(
-            found.named([f"{name}:time[{written_time(time)}]" for name in estimand.names(labels)])
+    counts = options.weighting(sample, fits).balancing_weights(slice(None)) > 0
+    is_left = risk_sets.left_until(risk_sets.follow_up_of(sample)) >= horizons_of(options)[-1]
+    if not (counts & is_left).any(axis=1).all():
+        raise EstimationError(
+            "Part of the curve rests on no row that counts in this population, so it has no "
+            "standard error."
         )
-    return stack(by_horizon)
+    by_arm = by_tmle(sample, fits, options, [measure_of(options)] * sample.n_arms)
+    return compared(by_arm, sample, options)
 
 
-def risk_curves(sample: Sample, fits: Fits, options: Options) -> Estimate:
-    """Each arm's risk at every cut, one arm after another."""
-    method, size = _tmle(sample, fits, options), len(on_grid(sample, options).grid.cuts)
-    return stack([method(arm, np.eye(size)) for arm in range(sample.n_arms)]).with_rule(Rule.RISK)
+def compared(
+    by_arm: Estimate, sample: Sample, options: Options, terms: Sequence[str] | None = None
+) -> Estimate:
+    """The estimand at each horizon, or else each of its `terms`, which are no risks."""
+    is_area = options.estimand.name == "rmst"
+    if is_area and not has_competing(sample):  # The horizon less the area, and the horizon cancels.
+        by_arm = by_arm * -1.0
+    suffixes = [
+        f":time[{written_time(t)}]{own}" for t in horizons_of(options) for own in terms or [""]
+    ]
+    are_risks = terms is None and not is_area
+    return options.estimand.of(by_arm, sample, options.vcov, are_risks=are_risks, suffixes=suffixes)
 
 
 def comparators(sample: Sample, fits: Fits, options: Options) -> dict[str, Estimate]:
     """The familiar estimators, on the same rows, intervals, fits and sandwich."""
-    options, event = replace(options, vcov=options.comparator_vcov), hazard_fit(fits, "event")
+    options, timeline = replace(options, vcov=options.comparator_vcov), timeline_in(fits)
     weighted, unadjusted = weighted_arms(sample, fits, options), weigh(sample, {}, EVERYONE, 0.0)
 
-    def kaplan_meier(arm: int, combinations: Array) -> Estimate:
-        own = weigh_arm(unadjusted, arm, event.spells, None)
-        return weighted_kaplan_meier(own, combinations, options.vcov)
+    def of(curves: list[Curve]) -> Estimate:
+        by_arm = [measured(curve, measure_of(options), options.vcov) for curve in curves]
+        return compared(stack(by_arm), sample, options)
 
-    def g_computation(arm: int, combinations: Array) -> Estimate:
-        model = event.models[arm]
-        assert model is not None
-        untargeted = Curve(weighted[arm], expit(Hazard(model, arm).log_odds))
-        return mean_risks(untargeted, combinations, options.vcov)
+    def product_limit(arms: list[WeightedArm]) -> Estimate:
+        """Targeting makes hazards that are the same for all rows the weighted shares that leave."""
+        return of([target_curve(own, np.zeros((timeline.n_steps, 1))) for own in arms])
 
-    def ipw(arm: int, combinations: Array) -> Estimate:
-        return weighted_kaplan_meier(weighted[arm], combinations, options.vcov)
-
-    found = {"Kaplan-Meier": _by(kaplan_meier, sample, options)}
-    for name, method in (("G-computation", g_computation), ("IPW", ipw)):
-        adjusted = _by(method, sample, options)
+    plain = product_limit([weigh_arm(unadjusted, own.arm, timeline) for own in weighted])
+    adjusted = {
+        "G-computation": of([Curve(own, expit(_initial(fits, own.arm))) for own in weighted]),
+        "IPW": product_limit(weighted),
+    }
+    if fits["event"].is_cross_fitted:
         # Their error is first-order in a learner's, and no theory says how large that is.
-        found[name] = without_error(adjusted) if event.is_cross_fitted else adjusted
-    return found
+        adjusted = {name: without_error(own) for name, own in adjusted.items()}
+    return {"Aalen-Johansen" if has_competing(sample) else "Kaplan-Meier": plain, **adjusted}
 
 
 def predictions(sample: Sample, fits: Fits, options: Options) -> dict[str, Array]:
-    """The risks, and the chance of staying uncensored, are those by the last horizon."""
-    weighting, event = options.weighting(sample, fits), hazard_fit(fits, "event")
-    targeted = np.empty(event.predictions.shape)
-    for arm, curve in enumerate(targeted_curves(sample, fits, options)):
-        for rows, survival in curve.survival(np.ones(sample.n_rows, bool)):
-            targeted[arm, rows] = 1 - survival[-1]
+    """The risks, and the chance of being followed, are those at the last horizon."""
+    curves, last = (
+        targeted_curves(sample, fits, options),
+        Measure(np.array(horizons_of(options)[-1:])),
+    )
+    initial = [Curve(own.weighted, expit(_initial(fits, own.weighted.arm))) for own in curves]
     by_arm = {
         "propensity": fits["treatment"].predictions,
-        "initial": 1 - event.predictions,
-        "targeted": targeted,
-        "uncensored": fits["censoring"].predictions
-        if "censoring" in fits
-        else np.ones(targeted.shape),
+        "initial": np.concatenate([by_row(curve, last) for curve in initial]),
+        "targeted": np.concatenate([by_row(curve, last) for curve in curves]),
+        "uncensored": np.array([followed_at(own.weighted, last.times[0]) for own in curves]),
     }
-    return by_arm_columns(weighting, by_arm)
+    return by_arm_columns(curves[0].weighted.weighting, by_arm)
 
 
-def censored(sample: Sample, fits: Fits) -> Gaps | None:
-    """A row's expected censoring is its arm's hazard, summed for as long as it was followed."""
-    if "censoring" not in fits:
-        return None
-    spells = hazard_fit(fits, "censoring").spells
-    excess = 1.0 * spells.leaves()
-    for arm in range(sample.n_arms):
-        at_risk, leaving = spells.totals(1.0 * (is_own := sample.arm == arm))
-        excess[is_own] -= np.cumsum(leaving / at_risk).take(spells.last[is_own], mode="clip")
-    return Gaps(~spells.leaves(), excess)
+def step_at(weighted: WeightedArm, time: float) -> int:
+    return int(weighted.timeline.intervals_at(time)) * len(weighted.timeline.causes)
+
+
+def followed_at(weighted: WeightedArm, time: float) -> Array:
+    """Each row's G."""
+    found, step = np.ones(weighted.weighting.sample.n_rows), step_at(weighted, time)
+    for rows in each_block(found > 0, len(weighted.floors)):
+        values = np.atleast_2d(Block(rows)[weighted.followed].value)
+        found[rows] = values[step % len(values)]
+    return found

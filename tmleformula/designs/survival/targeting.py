@@ -1,136 +1,110 @@
-"""Targets one arm's risk curve. See "Time to an event" in docs/method.md.
+"""Targets one arm's hazards. See "Time to an event" in docs/method.md.
 
-With h_k the hazard of interval k, and H_t(k) = S(t) / S(k) the chance of going on from the end of
-k through t, the risk by cut t has the score
+With h_k the hazard of step k, the risk of any event by step t has the score
 
-    R_t = sum over k <= t of  w W_k H_t(k) (event_k - at_risk_k h_k),
+    R_t = R_(t-1) (1 - h_t) + w W_t (event_t - at_risk_t h_t).
 
-and the fluctuation is logit h*_k = logit h_k + sum over the targeted t >= k of epsilon_t H*_t(k).
-H* is that of the targeted hazards themselves. It involves only later intervals, so for any
-epsilon they follow from one pass backwards in time.
+The fluctuation is logit h*_t = logit h_t + epsilon_t. Going forwards in time, each epsilon sets
+one R_t to 0, and so no risk depends on a later step's.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 
-from tmleformula.arrays import Array
+from tmleformula.arrays import Array, map_in_threads
 from tmleformula.designs.survival.censoring import WeightedArm, staying_through
-from tmleformula.designs.survival.hazards.model import Hazard
-from tmleformula.designs.survival.hazards.pooled import HazardModel
+from tmleformula.designs.survival.spells import each_block, row_blocks
 from tmleformula.engine.equations import Step, Unknown
-from tmleformula.engine.rows import Block, Operand, Rows, carried, carried_back, expit, joined
-from tmleformula.errors import EstimationError
+from tmleformula.engine.rows import Block, Operand, carried, expit, joined
 
-_TARGETS = 10  # Besides the horizons, so that the whole curve and its area are doubly robust.
-_SOLVED = 1e-7  # What may be left of a score, in its own standard deviations.
+_MOST_LOG_ODDS = 64.0  # That a step may add or take away.
 
 
 @dataclass(frozen=True)
 class Curve:
-    """One arm's hazards (intervals, rows), and the step that moved them, if any did."""
+    """One arm's hazards (steps, rows), and the targeting that moved them, if any did."""
 
     weighted: WeightedArm
-    hazards: Rows
+    hazards: Operand
     steps: tuple[Step, ...] = ()
 
-    def survival(self, is_chosen: Array) -> Iterator[tuple[Array, Array]]:
-        """Some rows at a time, and their chances of no event by each cut."""
-        for rows in self.weighted.spells.blocks(is_chosen):
-            yield rows, staying_through(Block(rows)[self.hazards].value)
+    @cached_property
+    def survival(self) -> Operand:
+        """Each row's chance of no event by each step."""
+        return staying_through(1 - self.hazards)
+
+    def each_rises(self, is_chosen: Array) -> Iterator[tuple[Array, Array]]:
+        """Some rows at a time, and their chances of an event in each step."""
+        for rows in each_block(is_chosen, len(self.weighted.floors)):
+            rises = -np.diff(Block(rows)[self.survival].value, axis=0, prepend=1)
+            yield rows, np.broadcast_to(rises, (len(rises), len(rows)))
+
+    @cached_property
+    def rises(self) -> Array:
+        """Step 4: the population's mean of those."""
+        members = self.weighted.weighting.members
+
+        def total(rows: Array) -> Array:
+            return np.asarray((Block(rows)[self.survival].value * members[rows]).sum(axis=1))
+
+        blocks = row_blocks(np.flatnonzero(members), len(self.weighted.floors))
+        survival = np.sum([*map_in_threads(total, blocks)], axis=0) / members.sum()
+        return np.maximum(-np.diff(survival, prepend=1), 0)
 
 
-def targeted_hazards(log_odds: Operand, steps: Operand) -> Operand:
-    """`steps` has each interval's epsilon, which is 0 where it is no target."""
-    moves = carried_back(lambda move, own: move * (1 - expit(own + move)), steps, log_odds)
-    return expit(joined(log_odds + moves))
-
-
-def running_scores(
-    hazards: Operand, weights: Operand, at_risk: Operand, events: Operand
-) -> Operand:
-    """Each row's part in R_t, at every cut."""
-    residuals = weights * (events - at_risk * hazards)
-    return carried(lambda earlier, kept, new: earlier * kept + new, 0.0, 1 - hazards, residuals)
-
-
-def target_curve(weighted: WeightedArm, model: HazardModel, horizons: Array) -> Curve:
-    """Step 3: move the hazards until the scores of all targets are 0. `horizons` are cuts."""
-    from scipy.optimize import root
-
-    targets = _choose_targets(np.isfinite(model.intercepts[weighted.arm]), horizons)
-    at_targets, log_odds = (
-        np.eye(len(weighted.floors))[targets],
-        Hazard(model, weighted.arm).log_odds,
+def target_curve(weighted: WeightedArm, log_odds: Operand) -> Curve:
+    """Step 3: move the hazards until every step's score sums to 0."""
+    size, blocks = (
+        len(weighted.floors),
+        row_blocks(np.arange(len(weighted.rows)), len(weighted.floors)),
     )
-    follow_up = (weighted.weights, weighted.at_risk, weighted.events)
+    odds, at_risk, events = np.empty((3, size, len(weighted.rows)))
 
-    def curve(steps: Array) -> Curve:
-        epsilon = Unknown(steps)
-        hazards = targeted_hazards(log_odds, at_targets.T @ epsilon.values)
-        scores = at_targets @ running_scores(hazards, *follow_up)
-        return Curve(weighted, hazards, (Step(epsilon, scores, log_odds, weighted.rows),))
+    def fill(places: Array) -> None:
+        block, own = Block(weighted.rows[places]), slice(places[0], places[-1] + 1)
+        odds[:, own], weights = np.exp(block[log_odds].value), block[weighted.weights].value
+        at_risk[:, own] = weights * block[weighted.at_risk].value
+        events[:, own] = weights * block[weighted.events].value
 
-    is_own = weighted.weighting.sample.arm == weighted.arm
-    blocks = map(Block, weighted.spells.blocks(is_own))
-    fixed = [[block[x].value for x in (log_odds, *follow_up)] for block in blocks]
+    list(map_in_threads(fill, blocks))
+    moves, scores = np.zeros(size), np.zeros(len(weighted.rows))
+    for step in range(size):
+        # R_t is R_(t-1) + events - h_t (at risk + R_(t-1)), and R_(t-1) sums to 0 already.
+        exposed = at_risk[step] + scores
+        moves[step] = _solved(odds[step], exposed, events[step].sum())
+        scores += events[step] - exposed * _hazards(odds[step], moves[step])
 
-    if not any(
-        (weights * at_risk)[targets[-1:]].any(axis=1).all() for _, weights, at_risk, _ in fixed
-    ):
-        raise EstimationError(
-            "Part of the curve rests on no row that counts in this population, so it has no "
-            "standard error."
-        )
-
-    def scores(steps: Array) -> Array:
-        in_place = at_targets.T @ steps[:, None]
-        by_block = (running_scores(targeted_hazards(x, in_place), *rest) for x, *rest in fixed)
-        return np.concatenate([own[targets] for own in by_block], axis=1)
-
-    initial = [(expit(x), *rest) for x, *rest in fixed]
-    at_start = np.concatenate([running_scores(*own)[targets] for own in initial], axis=1)
-    start, sizes = np.zeros(len(targets)), np.linalg.norm(at_start, axis=1)
-    if (np.abs(at_start.sum(axis=1)) <= _SOLVED * sizes).all():
-        return curve(start)
-
-    @cache
-    def sums(*steps: float) -> Array:
-        return np.asarray((scores(np.array(steps)) if any(steps) else at_start).sum(axis=1) / sizes)
-
-    # A score's mean slope is minus its covariance with the likelihood's own score.
-    unweighted = [running_scores(own, 1.0, *rest)[targets] for own, _, *rest in initial]
-    slopes = -at_start @ np.concatenate(unweighted, axis=1).T / sizes[:, None]
-    for jacobian in (lambda _: slopes, None):
-        found = root(lambda steps: sums(*steps), start, jac=jacobian, tol=1e-10)
-        if np.abs(found.fun).max() <= _SOLVED:
-            return curve(found.x)
-    raise EstimationError(
-        "The targeting step did not converge. Some rows have extreme weights or "
-        "predictions, as when a covariate tells who had the event."
-    )
+    epsilon = Unknown(moves)
+    hazards = expit(joined(log_odds + epsilon.values))
+    residuals = weighted.weights * (weighted.events - weighted.at_risk * hazards)
+    targeting = Step(epsilon, carried(1 - hazards, residuals), log_odds, weighted.rows)
+    return Curve(weighted, hazards, (targeting,))
 
 
-def residual_sds(curve: Curve, combinations: Array) -> Array:
-    """How far a row's own value of each combination of its risks lies from the predicted one."""
-    members, total = curve.weighted.weighting.members, np.zeros(len(combinations))
-    by_time = combinations[:, ::-1].cumsum(axis=1)[:, ::-1]  # For an event in each interval.
-    for rows, survival in curve.survival(members > 0):
-        chances = -np.diff(survival, axis=0, prepend=1)
-        total += (by_time**2 @ chances - (by_time @ chances) ** 2) @ members[rows]
-    return np.asarray(np.sqrt(np.maximum(total, 0) / members.sum()))
+def _hazards(odds: Array, move: float) -> Array:
+    return np.asarray(odds / (odds + np.exp(-move)))
 
 
-def _choose_targets(has_events: Array, horizons: Array) -> Array:
-    """The horizons and evenly spaced cuts, each moved back to the arm's last cut with an event.
+def _solved(odds: Array, exposed: Array, events: float) -> float:
+    """The move at which as many events are expected as came.
 
-    The curve is flat from there, so the two have one score.
+    There is one, since hazards of 0 expect too few, and hazards of 1 too many.
     """
-    stride = max(round(len(has_events) / _TARGETS), 1)
-    wanted = np.union1d(np.arange(stride - 1, len(has_events), stride), horizons)
-    latest = np.maximum.accumulate(np.where(has_events, np.arange(len(has_events)), -1))[wanted]
-    return np.unique(latest[latest >= 0])
+    from scipy.optimize import brentq
+
+    def excess(move: float) -> float:
+        return float(exposed @ _hazards(odds, move) - events)
+
+    if events == 0:
+        return -np.inf
+    near, far = 0.0, 0.25 if (at_start := excess(0.0)) < 0 else -0.25
+    while abs(far) < _MOST_LOG_ODDS:
+        if excess(far) * at_start <= 0:
+            return float(brentq(excess, near, far, xtol=1e-13))
+        near, far = far, 2 * far
+    return far

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tmleformula.errors import missing_extra
+from tmleformula.errors import TMLEError, missing_extra
 from tmleformula.report.plots.shortening import distinct
 
 if TYPE_CHECKING:
@@ -25,20 +25,38 @@ LEGEND_ABOVE: dict[str, Any] = {
     "frameon": False,
     "borderpad": 0,
 }
+_PANEL_WIDTH = 4.4  # In inches.
 _POINTS_PER_LETTER = 7  # A wide letter's, in type of 10 points.
 _LONG_NAME = re.compile(r"(?=\S{33})(\S{16,31}_|\S{32})")  # What goes on its first line.
 
 
-def axes(ax: Axes | None, height: float) -> Axes:
+def axes(ax: Axes | None, height: float, width: float = 6.4) -> Axes:
     if ax is not None:
         return ax
     try:
         from matplotlib import pyplot
     except ImportError:
         raise missing_extra("matplotlib", "plot") from None
-    ax = pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
+    ax = pyplot.subplots(figsize=(width, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def panels(ax: Axes | None, count: int, height: float, most_across: int) -> list[Axes]:
+    """Some axes with one y scale, in the space of `ax`, which becomes the first."""
+    across = min(2 if count == 4 else count, most_across)
+    down = -(-count // across)
+    found = [ax := axes(ax, height * down, max(6.4, _PANEL_WIDTH * across))]
+    if count == 1:
+        return found
+    if (space := ax.get_subplotspec()) is None:
+        raise TMLEError(f"This plot has {count} panels, so ax must be one of a figure's subplots.")
+    grid = space.subgridspec(down, across)
+    ax.set_subplotspec(grid[0])
+    for place in range(1, count):
+        found.append(ax.figure.add_subplot(grid[place], sharey=ax))
+        found[-1].spines[["top", "right"]].set_visible(ax.spines["top"].get_visible())
+    return found
 
 
 def label_rows(ax: Axes, names: Sequence[str]) -> range:

@@ -118,7 +118,7 @@ def subgroups(panel: Panel, groups: Groups | None) -> Iterator[Panel]:
 
 def _check_roles(settled: Settled) -> None:
     roles = settled.roles
-    if roles.instrument is not None or roles.time is not None:
+    if roles.instrument is not None or roles.surv is not None:
         raise FormulaError("tmle_did takes neither an instrument nor Surv(). Use tmle for those.")
     for place, term in roles.terms():
         if ARM in columns_of(term):

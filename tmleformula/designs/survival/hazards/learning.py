@@ -14,7 +14,7 @@ import numpy as np
 from tmleformula.arrays import Array, logit
 from tmleformula.design_matrix import Column, Design
 from tmleformula.designs.survival.hazards.pooled import HazardModel, Offsets, fit_hazard
-from tmleformula.designs.survival.reading.intervals import Spells
+from tmleformula.designs.survival.spells import Spells, each_block
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.fit import (
     Learning,
@@ -58,7 +58,7 @@ def cross_fit_hazards(
 
 def _group_intervals(spells: Spells) -> Array:
     """Each interval's period. About as many rows leave in each."""
-    leaving = spells.totals(np.ones(len(spells.last)))[1]
+    leaving = spells.totals(np.ones(len(spells.ends)))[1]
     count = int(np.clip(leaving.sum() // _EVENTS_PER_PERIOD, 1, _MOST_PERIODS))
     midpoints = (leaving.cumsum() - leaving / 2) / leaving.sum()
     # An interval that nobody leaves joins the period before it.
@@ -77,12 +77,12 @@ def _by_period(task: Task, spells: Spells, periods: Array) -> Task:
     shares = members * spells.totals(np.ones(n_rows))[1]
     shares /= shares.sum(axis=1, keepdims=True)
     response, is_counted = np.empty((2, n_periods, n_rows))
-    for rows in spells.blocks(np.ones(n_rows, bool)):
+    for rows in each_block(np.ones(n_rows, bool), spells.n_intervals):
         at_risk, leaving = spells.by_interval(rows)
         left = (members @ leaving).cumsum(axis=0)
         has_left = (left > 0) & (left >= left[-1] / 2)
         response[:, rows] = np.diff(1.0 * has_left, axis=0, prepend=0)
-        is_counted[:, rows] = np.where(has_left, response[:, rows], shares @ at_risk >= 0.5)
+        is_counted[:, rows] = np.maximum(response[:, rows], shares @ at_risk >= 0.5)
     design = task.design.take(np.tile(np.arange(n_rows), n_periods))
     if n_periods > 1:
         columns = [Column(f"period {period}", "\0period") for period in range(1, n_periods)]

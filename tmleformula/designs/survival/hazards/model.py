@@ -2,50 +2,61 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tmleformula.arrays import Array, Selection
+from tmleformula.arrays import Array, Selection, map_in_threads
 from tmleformula.designs.survival.hazards.pooled import HazardModel
+from tmleformula.engine.adjoints import Adjoint, over_lines, over_rows
 from tmleformula.engine.equations import Model
-from tmleformula.engine.rows import Rows, estimated
-from tmleformula.nuisance.glm import leverage
+from tmleformula.engine.rows import Operand, estimated
 from tmleformula.nuisance.leave_out import LeftOut, leave_clusters_out
 
-_ALL = slice(None)
+
+def log_odds(models: Sequence[HazardModel | None], arm: int) -> Operand:
+    """Those of models that take turns within each interval: (steps, rows). None has no hazard."""
+    turns = len(models)
+    hazards = [Hazard(own, arm, slice(j, None, turns)) for j, own in enumerate(models) if own]
+
+    def values(rows: Selection) -> Array:
+        by_turn = [own.fitted.log_odds(arm, rows) for own in hazards]
+        if turns == 1:
+            return by_turn[0]
+        whole = np.full((hazards[0].width, by_turn[0].shape[1]), -np.inf)
+        for hazard, own in zip(hazards, by_turn, strict=True):
+            whole[hazard.lines] = own
+        return whole
+
+    return estimated(values, hazards[0].width, *hazards)
 
 
 class Hazard(Model):
-    """With every row set to one arm.
+    """With every row set to one arm. Its intervals are some `lines` among all the steps.
 
     Its leverages are those of its working regression, which holds the shape in time fixed.
     """
 
-    def __init__(self, fitted: HazardModel, arm: int) -> None:
+    def __init__(self, fitted: HazardModel, arm: int, lines: slice) -> None:
         task = fitted.likelihood.task
         super().__init__(
             is_weight=task.is_inverted, own_share=float(not task.is_inverted or bool(task.unshrunk))
         )
-        self.fitted, self.arm, self.width = fitted, arm, fitted.likelihood.spells.n_intervals
+        self.fitted, self.arm, self.lines = fitted, arm, lines
+        self.width = fitted.likelihood.spells.n_intervals * lines.step
         self.fewest_rows = fitted.likelihood.basis.design.width // 2
 
-    @property
-    def log_odds(self) -> Rows:
-        """(intervals, rows)"""
-        return estimated(lambda rows: self.fitted.log_odds(self.arm, rows), self.width, self)
-
-    def pull(self, rows: Selection, adjoint: Array, shift: Array | None) -> tuple[Array, Any]:
-        likelihood, by_row = self.fitted.likelihood, np.ones(self.width) @ adjoint
-        by_cell = np.zeros((len(adjoint), *likelihood.cells.shape))
-        by_cell[:, self.arm] = adjoint @ np.ones(adjoint.shape[2])
+    def pull(self, rows: Selection, adjoint: Adjoint, shift: Array | None) -> tuple[Array, Any]:
+        likelihood, by_row = self.fitted.likelihood, over_lines(adjoint, self.lines)
+        by_cell = np.zeros((len(by_row), *likelihood.cells.shape))
+        by_cell[:, self.arm] = over_rows(adjoint)[:, self.lines]
         by_slope = likelihood.basis.design.in_arm(self.arm).take(rows).tdot(by_row)
         gradient = np.concatenate([by_slope, by_cell[:, likelihood.cells]], axis=1)
         return gradient, None if shift is None else by_row * shift[self.arm % len(shift), 0, rows]
 
     def leverages(self) -> tuple[Array, None]:
-        working = self.fitted.working_regression
-        return leverage(working.scores(_ALL)[1], working.spread(_ALL)), None
+        return self.fitted.leverages, None
 
     def left_out(self, clusters: Array | None, response_moves: Array | None) -> LeftOut:
         assert clusters is not None
@@ -60,12 +71,18 @@ class Hazard(Model):
         shift = None if left is None else task.fitted_means(left.shift[:, 0])[0]
         # Each row bears a part of any penalty, by its weight, so that the scores sum to 0.
         pull = slopes @ (likelihood.basis.penalty * fitted.solution.coefficients[0, : design.width])
-        for arm, rows in likelihood.blocks():
+
+        def add(block: tuple[int, Array]) -> None:
+            arm, rows = block
             residual, variance = fitted.scores(arm, rows)
             if shift is not None:
                 residual -= variance * shift[rows]
-            own = (
-                design.take(rows).dot(slopes) * residual.sum(axis=0) + intercepts[:, arm] @ residual
+            own = design.take(rows).dot(slopes) * residual.sum(axis=0)
+            own += intercepts[:, arm] @ residual
+            if pull.any():
+                own -= pull[:, None] * (task.weights[rows] / likelihood.total_weight)
+            total[:, rows] = total.take(rows, axis=1) + own * (
+                1 if factors is None else factors[rows]
             )
-            own -= pull[:, None] * (task.weights[rows] / likelihood.total_weight)
-            total[:, rows] += own if factors is None else own * factors[rows]
+
+        list(map_in_threads(add, likelihood.blocks()))

@@ -6,22 +6,22 @@ the intervals first, and the design is never copied for each.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from tmleformula.arrays import Array, Selection, expit, logit
+from tmleformula.arrays import Array, Selection, expit, logit, map_in_threads, own_arm
 from tmleformula.design_matrix import Column, Design
-from tmleformula.designs.survival.reading.intervals import Spells
+from tmleformula.designs.survival.spells import Spells, row_blocks
+from tmleformula.designs.survival.timeline import Timeline
 from tmleformula.errors import DataError, EstimationError
 from tmleformula.nuisance import degenerate
 from tmleformula.nuisance.basis import Basis, find_basis
 from tmleformula.nuisance.bordered import Bordered, cross_products
 from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.fit import Fit
-from tmleformula.nuisance.glm import GLM, fit_glm
+from tmleformula.nuisance.glm import GLM, fit_glm, leverage
 from tmleformula.nuisance.penalties import penalised
 from tmleformula.nuisance.solver import Solution, newton
 from tmleformula.nuisance.task import Task
@@ -61,13 +61,30 @@ class PooledLikelihood:
     def total_weight(self) -> float:
         return float(self.task.weights.sum())
 
-    def blocks(self) -> Iterator[tuple[int, Array]]:
+    def blocks(self, order: Array | slice = slice(None)) -> list[tuple[int, Array]]:
         """Each arm's fitted rows, some at a time. A block costs at least its sums, one a column."""
-        fewest = self.basis.design.width // 2
-        for arm in np.flatnonzero(self.cells.any(axis=1)):
+        fewest, found = self.basis.design.width // 2, []
+        for arm in np.flatnonzero(self.cells.any(axis=1)).tolist():
             is_fitted = (self.task.arm == arm) & (self.task.weights > 0)
-            for rows in self.spells.blocks(is_fitted, fewest=fewest):
-                yield int(arm), rows
+            rows = np.arange(len(is_fitted))[order][is_fitted[order]]
+            found += [(arm, own) for own in row_blocks(rows, self.spells.n_intervals, fewest)]
+        return found
+
+    @cached_property
+    def _pieces(self) -> list[tuple[int, Array, Array, Design]]:
+        """Blocks of rows that end together, each with its intervals and its design."""
+        ends, design = self.spells.ends.astype(np.int16), self.basis.design
+        return [
+            (arm, rows, np.flatnonzero(self.cells[arm, : ends[rows[-1]] + 1]), design.take(rows))
+            for arm, rows in self.blocks(ends.argsort(kind="stable"))
+        ]
+
+    @cached_property
+    def _leaving(self) -> tuple[Array, Array]:
+        """The weight that leaves in each row, and in each arm and interval."""
+        spells, task = self.spells, self.task
+        by_cell = [spells.totals(task.weights * (task.arm == a))[1] for a in range(len(self.cells))]
+        return spells.on_leaving(np.ones(spells.n_intervals)) * task.weights, np.array(by_cell)
 
     def split(self, coefficients: Array) -> tuple[Array, Array]:
         """Into slopes (..., columns) and intercepts (..., arms, intervals), which are else 0."""
@@ -80,26 +97,33 @@ class PooledLikelihood:
         """The loss, the score and the information."""
         design, penalty = self.basis.design, self.basis.penalty
         slopes, intercepts = self.split(coefficients[0])
-        loss = penalty @ slopes**2 / 2
-        row_scores, row_information = np.zeros((2, design.n_rows))
-        cell_scores, cell_information = np.zeros((2, *self.cells.shape))
-        mixed, predictors = np.zeros((*self.cells.shape, design.width)), design.dot(slopes)
-        for arm, rows in self.blocks():
-            used, weights = self.cells[arm], self.task.weights[rows]
-            at_risk, leaving = (part[used] for part in self.spells.by_interval(rows))
+        (by_row, by_cell), predictors = self._leaving, design.dot(slopes)
+        loss = penalty @ slopes**2 / 2 - by_row @ predictors - (by_cell * intercepts).sum()
+        row_scores, row_information = by_row.copy(), np.zeros(design.n_rows)
+        cell_scores, cell_information = by_cell.copy(), np.zeros(self.cells.shape)
+        mixed = np.zeros((*self.cells.shape, design.width))
+
+        def of_piece(piece: tuple[int, Array, Array, Design]) -> tuple[float, Array, Array, Array]:
+            arm, rows, used, block = piece
+            at_risk, weights = self.spells.at_risk_in(rows, used), self.task.weights[rows]
             log_odds = intercepts[arm, used, None] + predictors[rows]
             if self.offsets is not None:
                 log_odds += self.offsets.of(arm, rows, used)
-            hazard = expit(log_odds)
-            minus_log_staying = np.maximum(log_odds, 0) - np.log(np.maximum(hazard, 1 - hazard))
-            loss += (at_risk * minus_log_staying - leaving * log_odds).sum(axis=0) @ weights
-            expected = at_risk * hazard
-            residual, variance = leaving - expected, expected * (1 - hazard) * weights
-            row_scores[rows] = residual.sum(axis=0) * weights
+            odds = np.exp(log_odds * (at_risk > 0))  # Elsewhere they might overflow.
+            staying = 1 / (1 + odds)
+            expected = at_risk * odds * staying
+            variance = expected * staying * weights
+            row_scores[rows] -= expected.sum(axis=0) * weights
             row_information[rows] = variance.sum(axis=0)
-            cell_scores[arm, used] += residual @ weights
-            cell_information[arm, used] += variance.sum(axis=1)
-            mixed[arm, used] += design.take(rows).tdot(variance)
+            own = -np.einsum("kn,kn->n", at_risk, np.log(staying)) @ weights
+            return own, expected @ weights, variance.sum(axis=1), block.tdot(variance)
+
+        by_piece = zip(self._pieces, map_in_threads(of_piece, self._pieces), strict=True)
+        for (arm, _, used, _), (own, expected, variance, crossed) in by_piece:
+            loss += own
+            cell_scores[arm, used] -= expected
+            cell_information[arm, used] += variance
+            mixed[arm, used] += crossed
         score = [design.tdot(row_scores) - penalty * slopes, cell_scores[self.cells]]
         products = design.sum_blocks(
             lambda rows, block: cross_products(block, row_information[None, None, rows])
@@ -143,6 +167,11 @@ class HazardModel:
         response += basis.design.dot(self.solution.coefficients[0, : basis.design.width])
         return fit_glm(replace(task, family=Gaussian(), response=response, weights=weights))
 
+    @cached_property
+    def leverages(self) -> Array:
+        working = self.working_regression
+        return leverage(working.scores(slice(None))[1], working.spread(slice(None)))
+
     def scores(self, arm: int, rows: Array) -> tuple[Array, Array]:
         """The rows' weighted scores and information, in each interval."""
         at_risk, leaving = self.likelihood.spells.by_interval(rows)
@@ -153,9 +182,9 @@ class HazardModel:
 
 @dataclass(frozen=True, kw_only=True)
 class HazardFit(Fit):
-    """Its predictions are each row's chance of staying through all intervals, in each arm."""
+    """Its predictions are each row's own part of its log odds, in each arm."""
 
-    spells: Spells
+    timeline: Timeline
     models: tuple[HazardModel | None, ...]  # Each arm's, or None if none of its rows leaves.
 
     @property
@@ -164,15 +193,14 @@ class HazardFit(Fit):
         return tuple(model.working_regression for model in models.values())
 
     @staticmethod
-    def of(models: list[HazardModel], spells: Spells, n_arms: int, *, crossed: bool) -> HazardFit:
-        by_arm: list[HazardModel | None] = [None] * n_arms
-        staying = np.ones((n_arms, len(spells.last)))
+    def of(models: list[HazardModel], timeline: Timeline, *, crossed: bool) -> HazardFit:
+        task = models[0].likelihood.task
+        by_arm: list[HazardModel | None] = [None] * len(task.supplies)
+        parts = np.zeros((len(by_arm), len(task.arm)))
         for model in models:
             for arm in np.flatnonzero(model.likelihood.cells.any(axis=1)):
-                by_arm[arm] = model
-                for rows in spells.blocks(np.ones(len(spells.last), bool)):
-                    staying[arm, rows] = (1 - model.hazards(int(arm), rows)).prod(axis=0)
-        return HazardFit(staying, is_cross_fitted=crossed, spells=spells, models=tuple(by_arm))
+                by_arm[arm], parts[arm] = model, model.offsets.values[arm].mean(axis=0)
+        return HazardFit(parts, is_cross_fitted=crossed, timeline=timeline, models=tuple(by_arm))
 
 
 def fit_hazard(task: Task, spells: Spells, learned: Offsets | None = None) -> HazardModel:
@@ -182,10 +210,8 @@ def fit_hazard(task: Task, spells: Spells, learned: Offsets | None = None) -> Ha
     at_risk, leaving = totals[:, 0], totals[:, 1]
     cells = leaving > 0
     task = _with_arm_dummies(task) if task.design.arms else task
-    # A row that is gone before its arm's first cell says nothing about the slopes.
-    first = cells.argmax(axis=1)[task.arm]
-    is_exposed = spells.last + np.count_nonzero(spells.at_risk, axis=0) > first
-    weights = task.weights * (is_exposed & cells[task.arm, first])
+    # A row that is at risk in none of its arm's cells says nothing about the slopes.
+    weights = task.weights * (own_arm(spells.while_at_risk(1.0 * cells), task.arm) > 0)
     basis = find_basis(task.design, weights)
     if task.shrinks:
         task = penalised(task, degenerate.redundant_columns(basis))
@@ -198,7 +224,8 @@ def fit_hazard(task: Task, spells: Spells, learned: Offsets | None = None) -> Ha
     start = np.concatenate([np.zeros(width), logit(leaving[cells] / at_risk[cells])])
     sizes = np.sqrt(basis.design.squared().tdot(weights) + basis.penalty)
     try:
-        solution = newton(likelihood, start[None], np.concatenate([sizes, np.sqrt(at_risk[cells])]))
+        norms = np.concatenate([sizes, np.sqrt(at_risk[cells])])
+        solution = newton(replace(likelihood), start[None], norms)  # Its pieces are not kept.
     except EstimationError as error:
         raise EstimationError(f"The {task.name} model could not be fitted. {error}") from None
     slopes, intercepts = likelihood.split(solution.coefficients[0])

@@ -1,1 +1,1 @@
-"""A censored time: its columns, its horizons, and the intervals that it is cut into."""
+"""A censored time: its columns, who is at risk when, and its horizons."""

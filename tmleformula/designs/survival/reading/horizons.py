@@ -7,16 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.errors import DataError, counted
-from tmleformula.sample.record import Sample
+from tmleformula.designs.survival.reading import risk_sets
+from tmleformula.errors import DataError, TMLEError, counted
+from tmleformula.sample.record import FollowUp, Sample
 
-# By default every arm has this many rows, and this share of its rows, left at a horizon. Beyond
-# that a curve rests on a handful of rows. A small arm needs only a third of its rows.
-_ENOUGH_AT_RISK, _ENOUGH_SHARE, _SHARE_OF_A_SMALL_ARM = 10, 0.1, 1 / 3
+_ENOUGH_SHARE = 0.1  # Of an arm's rows, that are left at a default horizon.
 # Its chance of staying uncensored is at least this, or some kinds of row would have none left.
 _ENOUGH_UNCENSORED = 0.5
 _ENOUGH_EVENTS = 5  # In every arm, by a default horizon.
 _MOST_HORIZONS = 5
+_MOST_ESTIMATES = 2_000  # Of one subgroup. Their covariance has the square of this.
+_MOST_VALUES = 500_000_000  # Horizons times rows. Their influence values take 4 GB.
 
 
 def written_time(time: float) -> str:
@@ -24,16 +25,20 @@ def written_time(time: float) -> str:
     return f"{time:.10g}"
 
 
+def time_label(sample: Sample) -> str:
+    assert sample.labels.surv is not None
+    return sample.labels.surv.time.label
+
+
 def default_horizons(sample: Sample, groups: Array | None = None) -> tuple[float, ...]:
     """A few round times, by which every arm of every group has events and is still followed."""
-    assert sample.time is not None
-    is_event = sample.outcome == 1
+    follow_up = risk_sets.follow_up_of(sample)
     cells = sample.arm if groups is None else groups * sample.n_arms + sample.arm
     found, sizes = np.unique(cells, return_counts=True)
-    reaches = [_reach(sample.time[cells == c], is_event[cells == c]) for c in found]
+    reaches = [_reach(follow_up.take(cells == cell)) for cell in found]
     first_event, enough_events = np.max(reaches, axis=0)[:2]
     latest, well_followed = np.min(reaches, axis=0)[2:]
-    if latest < first_event or latest <= 0:
+    if latest < first_event or latest <= follow_up.start:
         late, short = (
             f"{sample.labels.arm(found[cell] % sample.n_arms)} ({counted(sizes[cell], 'row')})"
             for cell in (np.argmax(reaches, axis=0)[0], np.argmin(reaches, axis=0)[2])
@@ -41,42 +46,42 @@ def default_horizons(sample: Sample, groups: Array | None = None) -> tuple[float
         raise DataError(
             f"There is no time at which every arm{'' if groups is None else ' of every group'} has "
             f"had an event and still has enough rows at risk: {late} has its first event at "
-            f"{sample.labels.time} = {written_time(first_event)}, and {short} has few rows left "
+            f"{time_label(sample)} = {written_time(first_event)}, and {short} has few rows left "
             f"after {written_time(max(latest, 0))}."
         )
-    latest = min(latest, max(well_followed, enough_events)) or latest
-    times = _round_times(latest, _MOST_HORIZONS)
+    if (followed := max(well_followed, enough_events)) > follow_up.start:
+        latest = min(latest, followed)
+    times = _round_times(follow_up.start, latest)
     if not (times >= first_event).any():
         return (float(next(t for t in _ever_finer(latest) if t >= first_event)),)
     times = times[times >= min(enough_events, times[-1])]
     # A horizon with no new event would repeat the row before it.
-    events_by = np.sort(sample.time[is_event]).searchsorted(times, side="right")
-    is_new = np.diff(events_by, prepend=-1) > 0
-    return tuple(times[is_new].tolist())
+    events_by = np.sort(follow_up.exit[follow_up.cause == 1]).searchsorted(times, side="right")
+    return tuple(times[np.diff(events_by, prepend=-1) > 0].tolist())
 
 
-def _reach(time: Array, is_event: Array) -> tuple[float, float, float, float]:
+def _reach(follow_up: FollowUp) -> tuple[float, float, float, float]:
     """An arm's first event, its time with enough events, and its last with enough rows left and
     with enough uncensored.
     """
-    # A row is left at the time of its own censoring, but only until just before its event.
-    left_until = np.where(is_event, np.nextafter(time, -1), time)
-    order, size = left_until.argsort(), len(time)
-    needed = max(min(_ENOUGH_AT_RISK, _SHARE_OF_A_SMALL_ARM * size), _ENOUGH_SHARE * size, 1)
-    uncensored = np.cumprod(1 - ~is_event[order] / np.arange(size, 0, -1))
-    followed = np.count_nonzero(uncensored[:-1] >= _ENOUGH_UNCENSORED)
-    events = np.sort(time[is_event])[:_ENOUGH_EVENTS] if is_event.any() else np.zeros(1)
-    return events[0], events[-1], left_until[order[-int(needed)]], left_until[order[followed]]
+    times, left = risk_sets.departures(follow_up)
+    is_censored = follow_up.cause[risk_sets.left_until(follow_up).argsort()] == 0
+    followed = np.count_nonzero(np.cumprod(1 - is_censored / left)[:-1] >= _ENOUGH_UNCENSORED)
+    events = np.sort(follow_up.exit[follow_up.cause == 1])[:_ENOUGH_EVENTS].tolist() or [0.0]
+    latest = risk_sets.well_followed(follow_up, _ENOUGH_SHARE)[1]
+    return events[0], events[-1], latest, times[followed]
 
 
-def _round_times(latest: float, most: int) -> Array:
-    """The multiples, up to `latest`, of the least of 1, 2, 5, 10 and so on that has few enough."""
-    power = int(np.floor(np.log10(latest / most)))
+def _round_times(start: float, latest: float) -> Array:
+    """The multiples in between, of the least of 1, 2, 5, 10 and so on that has few enough."""
+    power = int(np.floor(np.log10((latest - start) / _MOST_HORIZONS)))
     for digit in (1, 2, 5, 10):
-        times = np.array([float(f"{digit * j}e{power}") for j in range(1, most + 2)])
+        first = int(start / (digit * 10.0**power)) + 1
+        multiples = range(first, first + _MOST_HORIZONS + 1)
+        times = np.array([float(f"{digit * j}e{power}") for j in multiples])
         if times[-1] > latest:
             break
-    return times[times <= latest]
+    return times[(times > start) & (times <= latest)]
 
 
 def _ever_finer(latest: float) -> list[float]:
@@ -85,42 +90,67 @@ def _ever_finer(latest: float) -> list[float]:
     return [*(float(f"{int(latest / 10.0**power)}e{power}") for power in powers), latest]
 
 
+def check_entries(sample: Sample) -> None:
+    """Refuse an arm that has nobody at risk at some time before most of its rows have entered."""
+    follow_up = risk_sets.follow_up_of(sample)
+    if follow_up.entry is None:
+        return
+    arms, first = risk_sets.by_arm(sample), risk_sets.first_event(follow_up)
+    starts, ends = np.transpose([risk_sets.well_followed(own) for own in arms])
+    for arm, own in enumerate(arms):
+        if (gap := risk_sets.last_followed(own, first)) < starts[arm]:
+            start = _rounded_up(starts.max(), follow_up.start)
+            advice = (
+                f"From {written_time(start)} on every arm has enough rows. For the risk since "
+                f"then, among those who reach it, add start={written_time(start)} inside Surv()."
+                if start < ends.min()
+                else "There is no time at which every arm has enough rows."
+            )
+            raise DataError(
+                f"The arm {sample.labels.arm(arm)}{sample.labels.within} has nobody left at risk "
+                f"at {time_label(sample)} = {written_time(gap)}, and others enter it only later. "
+                f"So its risk since {written_time(follow_up.start)} is not known. {advice}"
+            )
+
+
+def _rounded_up(time: float, origin: float) -> float:
+    """To two digits of its distance from the origin."""
+    power = int(np.floor(np.log10(time - origin))) - 1
+    return float(f"{int(np.ceil(time / 10.0**power))}e{power}")
+
+
 def check_horizons(sample: Sample, horizons: Sequence[float]) -> None:
     """Refuse a horizon at which an arm's risk is 0 or 1, or unknown."""
-    assert sample.time is not None
-    labels, is_event = sample.labels, sample.outcome == 1
+    labels, time, follow_up = sample.labels, time_label(sample), risk_sets.follow_up_of(sample)
     first, last = horizons[0], horizons[-1]
-    for arm in range(sample.n_arms):
-        who, is_own = f"{labels.arm(arm)}{labels.within}", sample.arm == arm
-        times, events = sample.time[is_own], sample.time[is_own & is_event]
+    if len(horizons) > (
+        most := min(_MOST_ESTIMATES // sample.n_arms * 2, _MOST_VALUES // sample.n_rows)
+    ):
+        raise TMLEError(
+            f"times has {len(horizons):,} horizons, and the limit for these rows and arms is "
+            f"{most:,}. curves() has the risks over time."
+        )
+    if first <= follow_up.start:
+        raise DataError(
+            f"Risks count from {time} = {written_time(follow_up.start)}, and the horizon "
+            f"{written_time(first)} is not after that. Give times= as values of {time}."
+        )
+    for arm, own in enumerate(risk_sets.by_arm(sample)):
+        who, events = f"{labels.arm(arm)}{labels.within}", own.exit[own.cause == 1]
         if not len(events):
             raise DataError(
-                f"The arm {who} has no events in its {len(times):,} rows, so no standard error "
+                f"The arm {who} has no events in its {len(own.exit):,} rows, so no standard error "
                 "can be estimated. Use an exact method, such as a permutation log-rank test."
             )
-        if not is_left_at(sample, last)[is_own].any():
+        if (end := risk_sets.last_followed(own, risk_sets.first_event(follow_up))) < last:
             raise DataError(
-                f"The follow-up of the arm {who} ends at {labels.time} = "
-                f"{written_time(times.max())}, so nobody is left in it at the horizon "
-                f"{written_time(last)}. Choose earlier times=, in the units of {labels.time} "
-                "(days, for a duration)."
+                f"The follow-up of the arm {who} ends at {time} = {written_time(end)}, so nobody "
+                f"is left in it at the horizon {written_time(last)}. Choose earlier times=, in "
+                f"the units of {time} (days, for a duration)."
             )
         if events.min() > first:
             raise DataError(
-                f"The arm {who} has its first event at {labels.time} = "
-                f"{written_time(events.min())}, so its risk at the horizon {written_time(first)} "
-                "has no standard error. Choose later times=."
+                f"The arm {who} has its first event at {time} = {written_time(events.min())}, so "
+                f"its risk at the horizon {written_time(first)} has no standard error. Choose "
+                "later times=."
             )
-
-
-def is_left_at(sample: Sample, horizon: float) -> Array:
-    """Whether each row is known to have had no event by a horizon."""
-    assert sample.time is not None
-    return np.where(sample.outcome == 1, sample.time > horizon, sample.time >= horizon)
-
-
-def count_at_risk(sample: Sample, times: Array) -> Array:
-    """How many rows of each arm are still followed just before each time: (arms, times)."""
-    assert sample.time is not None
-    by_arm = (np.sort(sample.time[sample.arm == arm]) for arm in range(sample.n_arms))
-    return np.array([len(ends) - ends.searchsorted(times) for ends in by_arm])

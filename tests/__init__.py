@@ -1,0 +1,1 @@
+"""The tests, the studies, and other programs' values."""
