@@ -412,19 +412,22 @@ def test_either_value_may_be_the_event(name, values, event):
 
 
 @pytest.mark.parametrize(
-    ("name", "values", "events"),
+    ("name", "values"),
     [
-        ("CNSR", (1 - TIMES.died) * (1 + TIMES.b), ""),
-        ("cause", TIMES.died * (1 + TIMES.b), ""),
-        ("status", np.where(TIMES.died, 1 + 2 * TIMES.b, 2), "1, 3"),
-        ("fate", np.where(TIMES.died, TIMES.g, "well"), "'east', 'north', 'south'"),
+        ("CNSR", (1 - TIMES.died) * (1 + TIMES.b)),
+        ("cause", TIMES.died * (1 + TIMES.b)),
+        ("fate", np.where(TIMES.died, TIMES.g, "alive")),
     ],
-    ids=range(4),
+    ids=range(3),
 )
-def test_several_causes_or_reasons_for_censoring(name, values, events):
+def test_several_causes_or_reasons_for_censoring(name, values):
     data = TIMES.assign(**{name: values})
-    (outcome,) = calls(refusal(f"Surv(time, {name}) ~ a", data), "Surv")
-    assert_same(survival(outcome.replace("...", events), data), survival("Surv(time, died)"))
+    *of_one_cause, of_any = calls(refusal(f"Surv(time, {name}) ~ a", data), "Surv")
+    assert_same(survival(of_any, data), survival("Surv(time, died)"))
+    for outcome in of_one_cause:
+        data["first"] = data[name] == np.unique(values)[1]
+        data["other"] = (data.died == 1) & ~data["first"]
+        assert_same(survival(outcome, data), survival("Surv(time, first, competing=other)", data))
 
 
 def test_a_time_that_is_never_censored():

@@ -54,6 +54,8 @@ DESIGNS = {
     "two-way clusters": (tmle, "y ~ a", {"cluster": ["site", "age"]}),
     "Surv()": (tmle, "Surv(time, event) ~ a", SITES | {"times": [0.3, 0.7]}),
     "Surv() by default": (tmle, "Surv(time, event) ~ a", SITES),
+    "competing events": (tmle, "Surv(time, event, competing=seen & (event == 0)) ~ a", SITES),
+    "delayed entry": (tmle, "Surv(period - 0.2, time + 0.2, event) ~ a", {"times": 0.7}),
     "a restricted mean": (tmle, "Surv(time, event) ~ a", {"estimand": "rmst", "times": 0.6}),
     "a survey": (tmle, "y ~ a", SURVEY),
     "a survey of times": (tmle, "Surv(time, event) ~ a", SURVEY | {"times": 0.3}),

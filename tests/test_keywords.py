@@ -81,7 +81,7 @@ def test_a_methods_advice_says_how_the_value_differs():
     assert advised(message(result.bootstrap, n_boot=9)) == "reps"
 
 
-@pytest.mark.parametrize("keyword", ["exposure", "entry", "offset", "var_weights", "time", "level"])
+@pytest.mark.parametrize("keyword", ["exposure", "offset", "var_weights", "time", "level"])
 def test_a_keyword_without_a_counterpart_gets_no_guess(keyword):
     assert advised(message(tmle, "y ~ a", DATA, **{keyword: "w"})) is None
 

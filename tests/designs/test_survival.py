@@ -40,7 +40,14 @@ def test_without_covariates_it_is_kaplan_meier_with_greenwoods_error(name):
     at_horizons = res.curves().query("time in @known['times']")
     assert_allclose(at_horizons.std_error / factor, np.ravel(known["error"]), rtol=1e-9)
     assert_allclose(at_horizons.rmst, np.ravel(known["rmst"]), rtol=1e-9)
-    assert at_horizons.at_risk.tolist() == np.ravel(known["at_risk"]).tolist()
+    at_risk = np.ravel(known["at_risk"]).tolist()
+    if name == "retirees":  # R gives the rows at risk at the next exit, and some enter before it.
+        at_risk = [
+            ((own.entry < time) & (time <= own.exit)).sum()
+            for _, own in data.groupby("arm")
+            for time in known["times"]
+        ]
+    assert at_horizons.at_risk.tolist() == at_risk
 
     rmst = res.with_estimand("rmst")
     assert_allclose(rmst.params, np.diff(known["rmst"], axis=0)[0], rtol=1e-7)

@@ -93,7 +93,7 @@ def test_each_option_that_only_tmle_did_has_is_tried():
         (
             {"formula": "y + Surv(t, b) ~ a", "times": 5},
             {"formula": "y + Surv(I(t + 1), b) ~ a", "times": 5},
-            "follow-up time",
+            "follow-up",
         ),
     ],
 )

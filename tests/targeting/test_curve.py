@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy.optimize import brentq
+from scipy.special import expit, logit
 
 from tests.data import as_written
 from tests.survival_data import censored
@@ -33,29 +34,27 @@ def longhand(data, n_periods):
         initial = by_period(event, long)
         uncensored = np.cumprod(1 - by_period(censoring, long[long.k < n_periods]), axis=1)
         weights = 1 / np.c_[np.ones(len(data)), uncensored].T / np.abs(1 - arm - propensity)
-        own, hazard = ((long.a == arm) & (long.k <= long.time)).to_numpy(), initial
-        offset = np.log(initial / (1 - initial)).ravel()
-        for _ in range(12):
-            survival = np.cumprod(1 - hazard, axis=1)
-            clever = survival[:, None] / survival[:, :, None] * np.triu(np.ones(n_periods))
-            clever = clever.reshape(len(long), n_periods)
-            step = sm.GLM(
-                long.y[own],
-                clever[own],
-                sm.families.Binomial(),
-                offset=offset[own],
-                var_weights=weights.T.ravel()[own],
-            ).fit()
-            hazard = step.predict(clever, offset=offset).reshape(initial.shape)
+        is_at_risk, hazard = ((long.a == arm) & (long.k <= long.time)).to_numpy(), initial.copy()
+        for last in range(n_periods):
+
+            def score(epsilon, last=last, hazard=hazard, parts=(initial, weights.T, is_at_risk)):
+                """The efficient score of the risk by the end of the last period."""
+                hazard[:, last] = expit(logit(parts[0][:, last]) + epsilon)
+                survival = np.cumprod(1 - hazard, axis=1)
+                residuals = (parts[2] * (long.y - hazard.ravel())).to_numpy().reshape(hazard.shape)
+                return (parts[1] * residuals * survival[:, [last]] / survival)[:, : last + 1].sum()
+
+            score(brentq(score, -3, 3))
         risks.append(1 - np.cumprod(1 - hazard, axis=1).mean(axis=0))
     return np.array(risks)
 
 
 def test_the_curves_are_the_recipe_on_person_periods():
     data = censored(600).assign(time=lambda d: np.ceil(2 * d.time))
+    data = data.assign(died=data.died * (data.time <= 4))
     formula, options = "Surv(time, died) ~ a | x + z", {"times": 4, "propensity_bound": 0}
     res = as_written(formula, data, missing_model="a + x", **options)
-    assert_allclose(res.curves().risk, longhand(data, 4).ravel(), atol=1e-7)
+    assert_allclose(res.curves(until=4).risk, longhand(data, 4).ravel(), atol=1e-7)
 
 
 def test_the_default_floor_falls_with_the_share_that_is_still_followed():

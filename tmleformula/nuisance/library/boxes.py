@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.nuisance.library.training import Training, select_forward
+from tmleformula.nuisance.library.training import DECIMALS, Training, select_forward
 
 # Each side of a box: a column, the last bin below its cut, and whether the box lies above.
 Box: TypeAlias = tuple[tuple[int, int, bool], ...]
@@ -102,7 +102,7 @@ def _best_side(parent: Box, bins: Array, weighted: Array, weights: Array) -> tup
     ).cumsum(axis=2)
     sums, sizes = np.stack([below, below[..., -1:] - below], axis=-1)
     spread = sizes * (1 - sizes / weights.sum())
-    gains = np.where(spread >= _MIN_ROWS / 2, sums**2 / np.maximum(spread, 1), 0)
+    gains = np.where(spread >= _MIN_ROWS / 2, sums**2 / np.maximum(spread, 1), 0).round(DECIMALS)
     column, cut, is_above = np.unravel_index(gains.argmax(), gains.shape)
     side = (int(column), int(cut), bool(is_above))
     is_needed = sizes[column, cut, 1 - is_above] > 1e-9

@@ -15,6 +15,8 @@ Predictor: TypeAlias = Callable[[Array], Array]
 _MAX_SELECTED = 40  # Forward selection is for sparse truths. The ridge serves the dense ones.
 _ROWS_PER_SELECTED = 5  # With fewer, the residual variance that prices a column is too small.
 _COLLINEAR = 1e-6  # A column is spent once the chosen ones leave only this share of it.
+# Gains that agree to so many are tied, as a box's and its complement's are. The first is taken.
+DECIMALS = 6
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def select_forward(features: Array, training: Training, n_tried: Array) -> Array
         is_new = left > _COLLINEAR * sizes + 1e-9
         gains = np.where(is_new, (products**2).sum(axis=1) / left, -np.inf)
         surplus = gains - prices * max(residual / n_rows, 1e-12)
-        best = int(surplus.argmax())
+        best = int(surplus.round(DECIMALS).argmax())
         if chosen and not surplus[best] > 0:
             break
         chosen.append(best)
