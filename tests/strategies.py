@@ -1,5 +1,7 @@
 """A treatment in three periods, and the sequence's estimate of always taking it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -7,7 +9,7 @@ from tests.data import as_written, coin
 from tmleformula.design_matrix import Column, Design
 from tmleformula.engine.equations import predicted
 from tmleformula.engine.estimates import influence
-from tmleformula.engine.sequence import Stage, sequence
+from tmleformula.engine.sequence import Stage, products, sequence
 from tmleformula.inference.estimate import Estimate
 from tmleformula.inference.sources import infer
 
@@ -38,6 +40,10 @@ def always_treated(data, outcome, vcov="hc3", cap=np.inf, **options):
         has_ended = data[f"ended{t - 1}"].to_numpy() == 1 if is_risk and t else ones[0] == 0
         stages.append(Stage(history, ~has_ended, a / g, np.where(has_ended, 1.0, np.nan)))
     sample = run.sample
-    found = sequence(stages, data[outcome].to_numpy(), sample.weights, is_risk=is_risk, cap=cap)
+    omegas = products([stage.omega for stage in stages], len(data))
+    stages = [replace(stage, omega=omega) for stage, omega in zip(stages, omegas, strict=True)]
+    found = sequence(
+        stages, data[outcome].to_numpy(), sample.weights, is_risk=is_risk, cap=cap
+    ).under(vcov)
     by_clusters = influence(found, sample, vcov)
     return infer([Estimate.of(["always"], found.value[0], by_clusters, sample.units)])

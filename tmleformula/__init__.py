@@ -2,8 +2,10 @@
 
 from tmleformula import datasets
 from tmleformula.api.did import tmle_did
+from tmleformula.api.longitudinal import tmle_longitudinal
 from tmleformula.api.tmle import tmle
 from tmleformula.designs.did.result import DiDResult
+from tmleformula.designs.longitudinal.result import LongitudinalResult
 from tmleformula.designs.survival.result import SurvivalResult
 from tmleformula.errors import DataError, EstimationError, FormulaError, OverlapWarning, TMLEError
 from tmleformula.report.layout import Summary
@@ -21,6 +23,7 @@ __all__ = [
     "Estimates",
     "EstimationError",
     "FormulaError",
+    "LongitudinalResult",
     "OverlapWarning",
     "Sensitivity",
     "Summary",
@@ -32,4 +35,5 @@ __all__ = [
     "table_stats",
     "tmle",
     "tmle_did",
+    "tmle_longitudinal",
 ]

@@ -168,7 +168,9 @@ def are_durations(times: Any) -> bool:
     return pd.api.types.infer_dtype(np.ravel(times)) in ("timedelta", "timedelta64")
 
 
-def _read_times(times: Any) -> tuple[float, ...] | None:
+def _read_times(
+    times: Any, option: str = "times", how_many: str = "one or more"
+) -> tuple[float, ...] | None:
     if times is None:
         return None
     horizons = np.ravel(times)
@@ -176,8 +178,17 @@ def _read_times(times: Any) -> tuple[float, ...] | None:
         horizons = pd.to_timedelta(horizons, errors="coerce").to_numpy() / np.timedelta64(1, "D")
     is_numeric = horizons.dtype.kind in "iuf" and len(horizons) > 0
     if not (is_numeric and (np.isfinite(horizons) & (horizons > 0)).all()):
-        raise TMLEError(f"times must be one or more positive numbers or durations, not {times!r}.")
+        raise TMLEError(
+            f"{option} must be {how_many} positive numbers or durations, not {times!r}."
+        )
     return tuple(np.unique(horizons).astype(float).tolist())
+
+
+def read_length(option: str, given: Any) -> float | None:
+    """One positive number, or a duration in days."""
+    if given is not None and np.ndim(given):
+        raise TMLEError(f"{option} must be one number or duration, not {given!r}.")
+    return (_read_times(given, option, "one of the") or [None])[0]
 
 
 def read_levels(levels: Any) -> Array:

@@ -8,8 +8,6 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec
 
-import pandas as pd
-
 from tmleformula import options
 from tmleformula.api.record import with_record
 from tmleformula.designs.did.analysis import analyse_panel
@@ -172,12 +170,7 @@ def tmle_did(
     )
     asked = with_record(asked, request, learner=learner, control=control, anticipation=anticipation)
     caller = sys._getframe(2)  # Past the decorator.
-    if isinstance(data, pd.DataFrame):  # A panel is often indexed by its units and periods.
-        for name in {unit, time, *request.by}.intersection(data.index.names) - {
-            None,
-            *data.columns,
-        }:
-            data = data.assign(**{str(name): data.index.get_level_values(str(name))})
+    data = source.with_index_levels(data, [unit, time, *request.by])
     with computing():
         outcomes = settle(request, data, ChainMap(dict(caller.f_locals), caller.f_globals))
         time = outcomes[0].extras["time"].name

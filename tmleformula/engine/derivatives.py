@@ -96,7 +96,7 @@ def _in_block(sums: Sums, block: Block, shifts: Mapping[Source, Array]) -> dict[
             if adjoint.shape[2] < size:
                 adjoint = np.broadcast_to(adjoint, (*adjoint.shape[:2], size))
             gradient, moves = source.pull(rows, adjoint, shifts.get(source))
-            gradients.setdefault(source, []).append(gradient)
+            gradients.setdefault(source.owner, []).append(gradient)
             if moves is not None and sums.moves is not None:
                 sums.moves[some, rows] += moves
             if source is sums.own and sums.own_slopes is not None:

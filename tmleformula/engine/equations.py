@@ -74,10 +74,6 @@ class Regression(Model):
         self.glm, self.width, self.is_stand_in = glm, len(task.supplies), glm.is_stand_in
         self.fewest_rows = 2 * (glm.design.factor_columns.stop - glm.design.factor_columns.start)
 
-    @property
-    def predictions(self) -> Rows:
-        return _predictions(self.glm.predictions, [self])
-
     def pull(self, rows: Selection, adjoint: Array, shift: Array | None) -> tuple[Array, Any]:
         task, design = self.glm.task, self.glm.design.take(rows)
         means = take_rows(self.glm.predictions, rows)
@@ -137,13 +133,10 @@ class Regression(Model):
         return np.asarray(self.glm.design.dot(self.glm.solve(gradients)) * self.glm.task.weights)
 
 
-def predicted(fit: Fit) -> Rows:
+def predicted(fit: Fit, response: Operand = None) -> Rows:
     """A nuisance's predictions (arms, rows). Without a GLM behind them, they are constants."""
-    return _predictions(fit.predictions, [Regression(glm) for glm in fit.glms + fit.stand_ins])
-
-
-def _predictions(values: Array, models: Sequence[Model]) -> Rows:
-    return estimated(lambda rows: take_rows(values, rows), len(values), *models)
+    models = [Regression(glm, response) for glm in fit.glms + fit.stand_ins]
+    return estimated(lambda rows: take_rows(fit.predictions, rows), len(fit.predictions), *models)
 
 
 class Unknown(Source):

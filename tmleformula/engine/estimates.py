@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tmleformula.engine.equations import Average, Step
 from tmleformula.engine.influence import jackknife, sandwich
 from tmleformula.engine.rows import Operand, worked_out
 from tmleformula.errors import EstimationError
-from tmleformula.sample.record import Sample
+from tmleformula.inference.units import Units
 
 # One Newton step is linear in the propensity, and fails for a cluster with more than this share
 # of an arm's balancing weight. The heaviest few are really left out.
@@ -23,6 +23,16 @@ _MAX_REFITS = 5
 
 # From each row's cluster, or None, to influence values. `Estimate.of` takes one.
 ByClusters: TypeAlias = Callable[[Array | None], Array]
+
+
+class Drawn(Protocol):
+    """How an estimator's rows were drawn, as a `Sample` says."""
+
+    @property
+    def units(self) -> Units: ...
+
+    @property
+    def tiny_levels(self) -> Array | None: ...
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,7 @@ def mean(values: Operand, weights: Operand, n_rows: int, steps: Sequence[Step] =
 
 def influence(
     average: Average,
-    sample: Sample,
+    sample: Drawn,
     vcov: str,
     *,
     refits: Refits | None = None,
@@ -55,7 +65,7 @@ def influence(
     `leaves_rows_out` is for an estimator that is near enough least squares to do that instead.
     `is_part` says that it is part of an average over other units too, which will be centred.
     """
-    n_rows = sample.n_rows
+    n_rows = sample.units.n_rows
 
     def by_clusters(clusters: Array | None) -> Array:
         if vcov != "hc3" or (clusters is None and not leaves_rows_out):

@@ -81,6 +81,11 @@ class Source:
     width: int
     fewest_rows = 1  # In a block, since its sums cost as much as so many.
 
+    @property
+    def owner(self) -> Source:
+        """Whose coefficients it has. Each period of a pooled model has that model's."""
+        return self
+
     def pull(self, rows: Selection, adjoint: Adjoint, shift: Array | None) -> tuple[Array, Any]:
         """Take some sums' derivatives (sums, width, rows) in its values.
 
@@ -93,10 +98,10 @@ def estimated(values: Callable[[Selection], Array], width: int, *sources: Source
     """The values that some sources gave. With none, they are constants made block by block."""
 
     def rule(block: Block) -> Local:
-        return Local(values(block.rows), {own: 1.0 for own in sources if own in block.varied})
+        return Local(values(block.rows), {own: 1.0 for own in sources if own.owner in block.varied})
 
     rows = Rows(rule, width=width)
-    rows.sources = dict.fromkeys(sources)
+    rows.sources = dict.fromkeys(own.owner for own in sources)
     return rows
 
 

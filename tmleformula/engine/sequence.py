@@ -5,76 +5,116 @@ It estimates the mean outcome under a strategy that acts in the stages t = 1, ..
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
-from operator import mul
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from tmleformula.arrays import Array
+from tmleformula.arrays import Array, Selection
 from tmleformula.design_matrix import Design
-from tmleformula.engine.equations import Average, Regression, Step, Unknown
+from tmleformula.engine.derivatives import sources_of
+from tmleformula.engine.equations import Average, Model, Step, Unknown, predicted
 from tmleformula.engine.estimates import mean
-from tmleformula.engine.rows import Operand, between, tilted, where, worked_out
+from tmleformula.engine.rows import Operand, between, estimated, tilted, where, worked_out
 from tmleformula.errors import EstimationError
 from tmleformula.nuisance.families import Binomial, Gaussian
+from tmleformula.nuisance.fit import Fit
 from tmleformula.nuisance.glm import fit_glm
+from tmleformula.nuisance.leave_out import LeftOut
 from tmleformula.nuisance.task import Predicts, Task
 
 _AS_OBSERVED, _UNDER_STRATEGY = np.eye(2)[:, None]
-_MOST_LOG_ODDS = 30.0  # That a step may add or take away.
 _MARGIN = 1e-12  # It keeps a chance's log odds finite.
+_MOST_LOG_ODDS = 64.0  # That a step may add or take away.
 
 
 @dataclass(frozen=True)
 class Stage:
     """Each array has a value for every row, whether it is still followed or not."""
 
-    history: Design  # Its two "arms" are the rows as observed, and under the strategy.
+    # Its two "arms" are the rows as observed, and under the strategy. None has no regression.
+    history: Design | None
     is_followed: Array  # Whether the row is fitted: it is seen to the end of this stage.
-    ratio: Operand  # r_t, such as 1{follows the strategy} / g. It may be made of fitted models.
+    omega: Operand  # The product of the ratios so far, from `products`. None has no targeting.
     settled: Array | None = None  # Z where that is known as the stage starts, and else NaN.
+    name: str = "outcome"  # Of its regression, in messages.
+
+
+@dataclass(frozen=True)
+class Sequenced:
+    average: Average
+    variances: Array  # For each stage, the mean squared residual of the rows that it fitted.
+
+    def under(self, vcov: str) -> Average:
+        """Where the steps count as fixed, their scores take their place."""
+        steps = self.average.steps
+        if vcov != "eif" or not steps:
+            return self.average
+        return replace(self.average, correction=_total([step.scores for step in steps]))
+
+
+def by_glm(task: Task) -> Fit:
+    glm = fit_glm(task)
+    return Fit(glm.predictions, (glm,))
 
 
 def sequence(
-    stages: Sequence[Stage], outcome: Array, weights: Array, *, is_risk: bool, cap: float = np.inf
-) -> Average:
+    stages: Sequence[Stage],
+    outcome: Array,
+    weights: Array,
+    *,
+    is_risk: bool,
+    cap: float = np.inf,
+    fit: Callable[[Task], Fit] = by_glm,
+) -> Sequenced:
     """`cap` is the most that a product of ratios may be."""
-    omegas = [between(own, 0, cap) for own in accumulate((s.ratio for s in stages), mul)]
     z: Operand = outcome
-    steps = []
-    for stage, omega in zip(reversed(stages), reversed(omegas), strict=True):
-        fitted = weights * stage.is_followed
-        # 1. Regress Z on the history, on the rows still followed.
-        q = _regression(z, stage.history, fitted, is_risk)
-        # 2. Fit one intercept, with that prediction as the offset, and the weight omega.
-        epsilon = _intercept(z, _AS_OBSERVED @ q, fitted * omega, len(weights), is_risk)
-        targeted = _moved(q, epsilon.values, is_risk)
-        steps.append(Step(epsilon, fitted * omega * (z - _AS_OBSERVED @ targeted), refines=q))
-        # 3. The new Z is the updated prediction under the strategy, where it is not settled.
-        z = _UNDER_STRATEGY @ targeted
+    n_rows, steps, variances = len(weights), [], np.zeros(len(stages))
+    for place, stage in reversed(list(enumerate(stages))):
+        fitted, response = weights * stage.is_followed, worked_out(z, n_rows)[0]
+        omega = None if stage.omega is None else fitted * between(stage.omega, 0, cap)
+        counted = fitted if omega is None else worked_out(omega, n_rows)[0]
+        if not counted.any():
+            raise EstimationError("Nobody follows the strategy to its end.")
+        if np.ptp(own := response[counted > 0]) == 0 and (own[0] in (0, 1) or not sources_of(z)):
+            z = np.full(n_rows, own[0])  # As when no follower has an event from here on.
+        else:
+            # 1. Regress Z on the history, on the rows still followed.
+            q: Operand = np.full((2, 1), np.average(response, weights=counted))
+            if stage.history is not None:
+                q = predicted(fit(_task(stage, response, fitted, is_risk)), response=z)
+            offset = worked_out(_AS_OBSERVED @ q, n_rows)[0]
+            variances[place] = np.average((response - offset) ** 2, weights=fitted)
+            # 2. Fit one intercept, with that prediction as the offset, and the weight omega.
+            if omega is not None:
+                epsilon = _intercept(response, offset, counted, is_risk)
+                targeted = _moved(q, epsilon.values, is_risk)
+                steps.append(Step(epsilon, omega * (z - _AS_OBSERVED @ targeted), refines=q))
+                q = targeted
+            # 3. The new Z is the updated prediction under the strategy, where it is not settled.
+            z = _UNDER_STRATEGY @ q
         if stage.settled is not None:
             z = where(np.isnan(stage.settled), z, stage.settled)
-    return mean(z, weights, len(weights), steps)
+    return Sequenced(mean(z, weights, n_rows, steps), variances)
 
 
-def _regression(z: Operand, history: Design, weights: Array, is_risk: bool) -> Operand:
-    """Its predictions as observed, and under the strategy."""
-    task = Task(
-        name="outcome",
+def _task(stage: Stage, response: Array, weights: Array, is_risk: bool) -> Task:
+    """It predicts as observed, and under the strategy."""
+    assert stage.history is not None
+    return Task(
+        name=stage.name,
         model="outcome",
         learner="outcome",
-        design=history,
+        design=stage.history,
         family=Binomial() if is_risk else Gaussian(),
-        response=worked_out(z, len(weights))[0],
+        response=response,
         weights=weights,
         arm=np.zeros(len(weights), np.int8),
         predicts=Predicts.EACH_ARM,
         supplies=np.ones(2, bool),
         is_class=False,
     )
-    return Regression(fit_glm(task), response=z).predictions
 
 
 def _moved(predictions: Operand, epsilon: Operand, is_risk: bool) -> Operand:
@@ -83,18 +123,66 @@ def _moved(predictions: Operand, epsilon: Operand, is_risk: bool) -> Operand:
     return predictions + epsilon
 
 
-def _intercept(z: Operand, q: Operand, weights: Operand, n_rows: int, is_risk: bool) -> Unknown:
+def _intercept(response: Array, offset: Array, weights: Array, is_risk: bool) -> Unknown:
     from scipy.optimize import brentq
 
-    response, offset, own = (worked_out(given, n_rows)[0] for given in (z, q, weights))
+    if not is_risk:
+        return Unknown(np.array([np.average(response - offset, weights=weights)]))
+    response, offset, weights = (own[weights > 0] for own in (response, offset, weights))
 
     def score(epsilon: float) -> float:
-        return float(own @ (response - _moved(offset, epsilon, is_risk)))
+        return float(weights @ (response - _moved(offset, epsilon, is_risk)))
 
-    if not own.any():
-        raise EstimationError("Nobody follows the strategy to its end.")
-    if not is_risk:
-        return Unknown(np.array([score(0) / own.sum()]))
-    if score(-_MOST_LOG_ODDS) * score(_MOST_LOG_ODDS) >= 0:
-        raise EstimationError("All who follow the strategy have the same outcome.")
-    return Unknown(np.array([brentq(score, -_MOST_LOG_ODDS, _MOST_LOG_ODDS, xtol=1e-14)]))
+    reach = 1.0 if score(-1) * score(1) < 0 else _MOST_LOG_ODDS
+    if score(-reach) * score(reach) > 0:
+        raise EstimationError("The targeting step did not converge.")
+    return Unknown(np.array([brentq(score, -reach, reach, xtol=1e-14)]))
+
+
+def _total(terms: Sequence[Operand]) -> Operand:
+    """By halves, so that a long sum is not a deep expression."""
+    half = len(terms) // 2
+    return _total(terms[:half]) + _total(terms[half:]) if half else terms[0]
+
+
+def products(ratios: Sequence[Operand], n_rows: int) -> list[Operand]:
+    """Omega for each stage, from each one's ratio r_t, such as 1{follows the strategy} / g."""
+    found: list[Operand] = []
+    for ratio in ratios:
+        if found and isinstance(ratio, float) and ratio == 1:
+            found.append(found[-1])
+            continue
+        product = found[-1] * ratio if found else ratio
+        values = worked_out(product, n_rows)
+        sources = [_Kept(product, n_rows)] if sources_of(product) else []
+        found.append(estimated(lambda rows, own=values: own[:, rows], 1, *sources))  # type: ignore[misc]
+    return found
+
+
+class _Kept(Model):
+    """An expression's values, as a fit with one coefficient for each row, and no error of its own.
+
+    Derivatives go back through it once, however many later stages use it.
+    """
+
+    is_stand_in, width = True, 1
+
+    def __init__(self, expression: Operand, n_rows: int) -> None:
+        super().__init__(is_weight=True, own_share=0.0, response=expression)
+        self.n_rows = n_rows
+
+    def pull(self, rows: Selection, adjoint: Array, shift: Array | None) -> tuple[Array, Any]:
+        gradient = np.zeros((len(adjoint), self.n_rows))
+        gradient[:, rows] = adjoint[:, 0]
+        return gradient, None
+
+    def left_out(self, clusters: Array | None, response_moves: Array | None) -> LeftOut:
+        return LeftOut(np.zeros(0), np.zeros(0))
+
+    def add_influence(
+        self, total: Array, gradients: Array, left: LeftOut | None, factors: Array | None
+    ) -> None:
+        pass
+
+    def by_response(self, gradients: Array) -> Array:
+        return gradients

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+from datetime import timedelta
 from numbers import Real
 from typing import NamedTuple
 
@@ -103,6 +104,8 @@ def _read_start(start: ast.expr, scope: Scope) -> float:
     value = start.value if isinstance(start, ast.Constant) else None
     if isinstance(start, ast.Name) and start.id not in scope.columns:
         value = scope.caller.get(start.id)
+    if isinstance(value, timedelta):  # A duration column is read in days.
+        value = value / timedelta(days=1)
     if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
         raise FormulaError(
             f"start= takes one number, the time from which risks count, and not "

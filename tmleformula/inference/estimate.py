@@ -300,7 +300,7 @@ def _dense(influence: Influence) -> Array:
 
 
 def _scaled(influence: Influence, slope: Array | float) -> Influence:
-    slopes = np.broadcast_to(slope, influence.shape[0])
+    slopes = np.broadcast_to(np.asarray(slope, float), influence.shape[0])
     if isinstance(influence, Factored):
         return influence.combined(sparse.diags_array(slopes))
     if sparse.issparse(influence):

@@ -10,6 +10,7 @@ from tmleformula.arrays import Array, logit
 from tmleformula.inference.estimate import Rule
 
 _FEW_EVENTS = 10  # With so many, a variance below the binomial one is half believed.
+_LEAST_SPREAD = 1e-12  # So that a risk at 0 or 1 does not lose the error that it has.
 # Each comparison's scale, and that scale's derivative.
 _SCALES: dict[Rule, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
     Rule.RISK_DIFFERENCE: (np.asarray, np.ones_like),
@@ -25,7 +26,7 @@ def unit_variance(risk: Array, std_error: Array, size: Array) -> Array:
     raised to 1 / size, for Kish's size of all the weights.
     """
     spread = risk * (1 - risk)
-    found = np.where(spread > 0, std_error**2 / spread, 0)
+    found = std_error**2 / np.maximum(spread, _LEAST_SPREAD)
     doubt = _FEW_EVENTS / (_FEW_EVENTS + np.nan_to_num(size * np.minimum(risk, 1 - risk)))
     return np.asarray(found + doubt * np.maximum(1 / size - found, 0))
 

@@ -141,7 +141,10 @@ def split_into_folds(sample: Sample, learning: Learning) -> Array:
     return np.array([assign_folds(sample, learning.folds, rng) for _ in range(learning.repeats)])
 
 
-def fit_nuisances(tasks: Sequence[Task], sample: Sample, learning: Learning) -> Nuisances:
+def fit_nuisances(
+    tasks: Sequence[Task], sample: Sample, learning: Learning, splits: Array | None = None
+) -> Nuisances:
+    """`splits` are the folds (repeats, rows), if they are not to be drawn from the sample."""
     modelled = [task for task in tasks if task.supplies.any()]
     bases = _find_bases(modelled)
     dropped, notes = degenerate.redundancies(modelled, bases)
@@ -150,7 +153,7 @@ def fit_nuisances(tasks: Sequence[Task], sample: Sample, learning: Learning) -> 
         by_repeat = [[Fit(glm.predictions, (glm,), glm.task.family) for glm in glms]]
         performances: list[Performance] = []
     else:
-        by_repeat, performances, failures = _cross_fit(modelled, bases, sample, learning)
+        by_repeat, performances, failures = _cross_fit(modelled, bases, sample, learning, splits)
         notes += failures
     repeats = tuple(_by_nuisance(tasks, fits) for fits in by_repeat)
     models = {
@@ -191,11 +194,15 @@ def _separates(glm: GLM) -> bool:
 
 
 def _cross_fit(
-    tasks: Sequence[Task], bases: Sequence[Basis], sample: Sample, learning: Learning
+    tasks: Sequence[Task],
+    bases: Sequence[Basis],
+    sample: Sample,
+    learning: Learning,
+    splits: Array | None,
 ) -> tuple[list[list[Fit]], list[Performance], list[str]]:
     """For each repeat, each task's fit. Also how the learners did, and notes on any that failed."""
     contests = [contest_for(*pair, sample, learning) for pair in zip(tasks, bases, strict=True)]
-    splits = split_into_folds(sample, learning)
+    splits = split_into_folds(sample, learning) if splits is None else splits
     mixtures, failures = cross_fit(contests, splits, learning.seed, learning.n_jobs)
 
     for task, basis, mixture in zip(tasks, bases, mixtures[0], strict=True):

@@ -61,7 +61,11 @@ def penalised(task: Task, redundant: Sequence[int], *, in_folds: bool = False) -
 def _shrinkage(task: Task, n_slopes: int) -> float:
     if not task.shrinks:
         return 0.0
-    classes = np.bincount(task.response[task.weights > 0].astype(np.intp))
+    own = task.response[task.weights > 0]
+    if task.is_class:
+        classes = np.bincount(own.astype(np.intp))
+    else:  # Chances, whose sum stands for the events.
+        classes = np.maximum(np.round([own.sum(), (1 - own).sum()]), 1)
     return float(_SHRINKAGE * n_slopes / classes.min())
 
 

@@ -13,7 +13,7 @@ _MAX_GROUPS = 6
 
 
 def described_additions(by_group: Sequence[Labels], names: Mapping[str, str]) -> Iterator[Fact]:
-    """A fact for each subgroup that has any. `names` are a design's own for the models."""
+    """A fact for each subgroup that has any. `names` are a design's own, or empty for none."""
     with_terms = [labels for labels in by_group if any(labels.added.values())]
     if not with_terms:
         yield ADDED, "none, after checks for curves and products"
@@ -26,7 +26,7 @@ def described_additions(by_group: Sequence[Labels], names: Mapping[str, str]) ->
 def _in_words(labels: Labels, names: Mapping[str, str]) -> str:
     models_of: dict[str, list[str]] = {}
     for model, name in names.items():
-        for term in labels.added.get(model, ()):
+        for term in labels.added.get(model, ()) if name else ():
             models_of.setdefault(term.words, []).append(name)
     terms_of: dict[tuple[str, ...], list[str]] = {}
     for words, models in sorted(models_of.items(), key=lambda item: -len(item[1])):

@@ -104,7 +104,14 @@ def settle(request: Request, data: Any, caller: Mapping[str, Any]) -> list[Settl
     by_outcome = parse(request.formula, *models, scope, reserved)
     for roles in by_outcome:
         check_not_grouped(roles, request.by)
+    return settle_roles(request, by_outcome, data, scope)
 
+
+def settle_roles(
+    request: Request, by_outcome: Sequence[Roles], data: Any, scope: Scope
+) -> list[Settled]:
+    """The same for a formula that has been parsed."""
+    names = source.column_names(data)
     # The outcomes share all their other roles.
     in_covariates = [name for name in columns_of((*by_outcome[0].factors(),)) if name != ARM]
     in_covariates = list(dict.fromkeys([*in_covariates, *request.by]))

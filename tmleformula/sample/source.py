@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -24,6 +24,14 @@ def column_names(data: Any) -> list[str]:
     tidy = {name: tidied(name) for name in map(str, labels)}
     uses = Counter(tidy.values())
     return [tidy[name] if uses[tidy[name]] == 1 else name for name in map(str, labels)]
+
+
+def with_index_levels(data: Any, names: Iterable[str | None]) -> Any:
+    """A panel is often indexed by its units and periods. Those named become columns too."""
+    if isinstance(data, pd.DataFrame):
+        for name in {*names}.intersection(data.index.names) - {None, *data.columns}:
+            data = data.assign(**{str(name): data.index.get_level_values(str(name))})
+    return data
 
 
 def select(

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tmleformula.arrays import Array
 from tmleformula.errors import DataError, EstimationError, TMLEError, listed
 from tmleformula.formula.quoting import as_code
 from tmleformula.inference.estimate import Estimate, Rule
 from tmleformula.sample.cells import contrast_df
 from tmleformula.sample.columns import level_name
 from tmleformula.sample.record import Labels, Sample
+from tmleformula.sample.variables import Variable
 from tmleformula.targeting.clever import EVERYONE, Population
 
 
@@ -35,7 +37,9 @@ class Estimand:
         return self.is_contrast and not self.is_ratio
 
     def names(self, labels: Labels) -> list[str]:
-        treatment = labels.treatment
+        return self._names(labels.treatment)
+
+    def _names(self, treatment: Variable) -> list[str]:
         if self.is_contrast:
             return list(treatment.effect_names)
         return [f"{treatment.name}[{level}]" for level in treatment.levels]
@@ -49,23 +53,31 @@ class Estimand:
         are_risks: bool,
         suffixes: Sequence[str] = ("",),
     ) -> Estimate:
-        """From each arm's mean, or from its several means, which `suffixes` name.
+        """From each arm's mean, or from its several means, which `suffixes` name."""
+        df = np.minimum(contrast_df(sample, vcov), sample.units.df) if self.is_contrast else None
+        as_risks = are_risks and vcov == "hc3"
+        return self.of_levels(means, sample.labels.treatment, suffixes, as_risks=as_risks, df=df)
 
-        A ratio is left as its logarithm. Under "hc3", intervals respect that the means `are_risks`.
-        """
-        as_risks, places = (
-            are_risks and vcov == "hc3",
-            np.arange(len(means)).reshape(-1, len(suffixes)),
-        )
-        names = tuple(name + suffix for suffix in suffixes for name in self.names(sample.labels))
+    def of_levels(
+        self,
+        means: Estimate,
+        treatment: Variable,
+        suffixes: Sequence[str],
+        *,
+        as_risks: bool,
+        df: Array | None = None,
+    ) -> Estimate:
+        """A ratio is left as its logarithm. `as_risks` gives intervals that suit probabilities."""
+        places = np.arange(len(means)).reshape(-1, len(suffixes))
+        names = tuple(name + suffix for suffix in suffixes for name in self._names(treatment))
         if not self.is_contrast:
             return (
                 means[places.T.ravel()].named(names).with_rule(Rule.RISK if as_risks else Rule.WALD)
             )
         pair = (means[places[1:].T.ravel()], means[places[0].repeat(len(places) - 1)])
         others, reference = pair if self.scale is None else map(self.scale, pair)
-        df = np.tile(np.minimum(contrast_df(sample, vcov), sample.units.df), len(suffixes))
-        contrasts = replace(others - reference, names=names, df=df)
+        contrasts = (others - reference).named(names)
+        contrasts = contrasts if df is None else replace(contrasts, df=np.tile(df, len(suffixes)))
         if as_risks:
             return contrasts.with_rule(self.of_risks, pair)
         return contrasts.with_rule(Rule.LOG if self.is_ratio else Rule.WALD)

@@ -19,7 +19,7 @@ from tmleformula.nuisance.solver import solve
 from tmleformula.targeting.clever import Weighting
 
 MAX_SHARE = 0.01  # Of the population. Overlap fails for more.
-_ALMOST_NO_CHANCE = 0.025  # A small sample's floor is up to 0.2, and reaching that is no alarm.
+ALMOST_NO_CHANCE = 0.025  # A small sample's floor is up to 0.2, and reaching that is no alarm.
 CHANCE = 0.01  # What has a larger p-value may be chance alone, and is no cause for alarm.
 
 
@@ -58,7 +58,7 @@ def unrepresented(weighting: Weighting, examples: Array) -> Extrapolation:
     """
     sample, members, floors = weighting.sample, weighting.members, weighting.overlap.floors
     if weighting.bound is None:
-        floors = np.minimum(floors, _ALMOST_NO_CHANCE)
+        floors = np.minimum(floors, ALMOST_NO_CHANCE)
     chances = worked_out(weighting.formulas.below, sample.n_rows)
     rows = np.where(chances < floors[:, None], 1 - chances / floors[:, None], 0)
     for own, is_example in zip(rows, examples, strict=True):

@@ -13,7 +13,7 @@ import numpy as np
 
 from tmleformula.arrays import Array, Selection
 from tmleformula.designs.survival.hazards.model import log_odds
-from tmleformula.designs.survival.hazards.tasks import model_in
+from tmleformula.designs.survival.hazards.tasks import models_in
 from tmleformula.designs.survival.spells import Spells
 from tmleformula.designs.survival.timeline import Timeline
 from tmleformula.engine.rows import Operand, Rows, at_least, carried, estimated, expit
@@ -45,17 +45,17 @@ def weigh_arm(weighting: Weighting, arm: int, timeline: Timeline) -> WeightedArm
     sample, turns = weighting.sample, len(timeline.causes)
     own = sample.weights * (sample.arm == arm)
 
-    def staying(name: str, turns: int) -> tuple[Operand, Array | float]:
+    def staying(name: str, spells: Spells | None, turns: int) -> tuple[Operand, Array | float]:
         """One less a hazard, for each row and for the arm as a whole."""
-        if (model := model_in(weighting.fits, name, arm)) is None:
+        if spells is None or not (models := models_in(weighting.fits, name, arm)):
             return 1.0, 1.0
-        at_risk, leaving = model.likelihood.spells.totals(own)
-        hazards = expit(log_odds([model, *[None] * (turns - 1)], arm))
+        at_risk, leaving = spells.totals(own)
+        hazards = expit(log_odds([models, *[()] * (turns - 1)], arm, spells.n_intervals))
         return 1 - hazards, 1 - leaving / np.where(leaving > 0, at_risk, 1)
 
-    (uncensored, mean_uncensored), (earlier, mean_earlier), (present, mean_present) = map(
-        staying, ("censoring", "entry", "absence"), (turns, turns, 1)
-    )
+    uncensored, mean_uncensored = staying("censoring", timeline.censoring, turns)
+    earlier, mean_earlier = staying("entry", timeline.entry, turns)
+    present, mean_present = staying("absence", timeline.absence, 1)
     kept = uncensored / earlier if isinstance(earlier, Rows) else uncensored
     followed = (staying_through(kept) if isinstance(kept, Rows) else 1.0) * present
     floors = np.full(timeline.n_steps, weighting.overlap.floors[arm])

@@ -10,12 +10,13 @@ import numpy as np
 from tmleformula.arrays import Array
 from tmleformula.designs.arms.estimate import by_arm_columns
 from tmleformula.designs.survival.censoring import WeightedArm, weigh_arm
+from tmleformula.designs.survival.entry import check_entry_is_free
 from tmleformula.designs.survival.extrapolation import unrepresented_by
 from tmleformula.designs.survival.hazards.model import log_odds
 from tmleformula.designs.survival.hazards.tasks import (
     cause_name,
     fit_hazards,
-    model_in,
+    models_in,
     timeline_in,
 )
 from tmleformula.designs.survival.reading import risk_sets
@@ -122,7 +123,9 @@ def weighted_arms(sample: Sample, fits: Fits, options: Options) -> list[Weighted
 
 def _initial(fits: Fits, arm: int) -> Operand:
     """Step 1: the log odds of each cause's hazard."""
-    return log_odds([model_in(fits, cause_name(c), arm) for c in timeline_in(fits).causes], arm)
+    timeline = timeline_in(fits)
+    by_turn = [models_in(fits, cause_name(cause), arm) for cause in timeline.causes]
+    return log_odds(by_turn, arm, timeline.censoring.n_intervals)
 
 
 def targeted_curves(sample: Sample, fits: Fits, options: Options) -> list[Curve]:
@@ -150,6 +153,7 @@ def estimate(sample: Sample, fits: Fits, options: Options) -> Estimate:
             "Part of the curve rests on no row that counts in this population, so it has no "
             "standard error."
         )
+    check_entry_is_free(sample, fits, horizons_of(options)[-1])
     by_arm = by_tmle(sample, fits, options, [measure_of(options)] * sample.n_arms)
     return compared(by_arm, sample, options)
 

@@ -95,6 +95,16 @@ class Spells:
         padded = np.concatenate([values, np.zeros((*values.shape[:-1], 1))], axis=-1)
         return np.asarray(self._places[2].read(padded) * self.leaves)
 
+    def during(self, first: int, stop: int) -> Spells:
+        """In some of the intervals, which then count from 0."""
+        size, leaving = stop - first, self.leaves_at - first
+        enters, ends = (
+            own if own is None else (own - first).clip(0, size) for own in (self.enters, self.ends)
+        )
+        assert ends is not None
+        leaves = self.leaves * (1 + leaving).clip(0, 1)  # Less any part that left before.
+        return Spells(size, enters, ends, leaving.clip(0, size), leaves)
+
     def has_left(self) -> Array:
         """Whether any part of each row leaves within the intervals."""
         return np.asarray((self.leaves > 0) & (self.leaves_at < self.n_intervals))

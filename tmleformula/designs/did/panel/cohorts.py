@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.designs.did.panel.periods import Periods, distinct, period_names
 from tmleformula.errors import DataError, listed, shortened
 from tmleformula.formula.expression import quoted
 from tmleformula.formula.factors import Categories
 from tmleformula.formula.quoting import as_code, literal
 from tmleformula.inference.units import Grouping
 from tmleformula.sample.columns import Read, level_name
+from tmleformula.sample.periods import Periods, distinct, period_names
 from tmleformula.sample.reference import choose_reference
 
 UNKNOWN = -1  # The cohort of a row that lacks its treatment, its unit or its period.

@@ -11,7 +11,6 @@ import pandas as pd
 
 from tmleformula.arrays import Array
 from tmleformula.designs.did.panel.cohorts import UNKNOWN, Layout, read_cohorts, varying_unit
-from tmleformula.designs.did.panel.periods import read_periods
 from tmleformula.designs.did.panel.record import Panel
 from tmleformula.designs.did.panel.sampling import design_of_units, without_periods_as_clusters
 from tmleformula.designs.did.panel.waves import notes_on_gaps
@@ -26,6 +25,7 @@ from tmleformula.inference.units import Grouping, SamplingDesign, Units
 from tmleformula.sample import variables
 from tmleformula.sample.build import Groups, wording_of
 from tmleformula.sample.columns import Read, level_name, read_column
+from tmleformula.sample.periods import read_periods
 from tmleformula.sample.record import Labels, Sample
 from tmleformula.sample.sampling import read_units, row_weights
 from tmleformula.sample.settle import Settled

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.designs.did.panel.periods import Periods
 from tmleformula.inference.units import Grouping, SamplingDesign, Units
+from tmleformula.sample.periods import Periods
 from tmleformula.sample.record import Sample
 
 

@@ -15,17 +15,21 @@ from tmleformula.engine.rows import Operand, estimated
 from tmleformula.nuisance.leave_out import LeftOut, leave_clusters_out
 
 
-def log_odds(models: Sequence[HazardModel | None], arm: int) -> Operand:
-    """Those of models that take turns within each interval: (steps, rows). None has no hazard."""
-    turns = len(models)
-    hazards = [Hazard(own, arm, slice(j, None, turns)) for j, own in enumerate(models) if own]
+def log_odds(by_turn: Sequence[Sequence[HazardModel]], arm: int, n_intervals: int) -> Operand:
+    """Those of models that take turns within each interval: (steps, rows)."""
+    turns, hazards = len(by_turn), []
+    for turn, models in enumerate(by_turn):
+        for model in models:
+            stop = model.first + model.likelihood.spells.n_intervals
+            lines = slice(model.first * turns + turn, stop * turns, turns)
+            hazards.append(Hazard(model, arm, lines, n_intervals * turns))
 
     def values(rows: Selection) -> Array:
-        by_turn = [own.fitted.log_odds(arm, rows) for own in hazards]
-        if turns == 1:
-            return by_turn[0]
-        whole = np.full((hazards[0].width, by_turn[0].shape[1]), -np.inf)
-        for hazard, own in zip(hazards, by_turn, strict=True):
+        parts = [own.fitted.log_odds(arm, rows) for own in hazards]
+        if len(parts[0]) == hazards[0].width:
+            return parts[0]
+        whole = np.full((hazards[0].width, parts[0].shape[1]), -np.inf)
+        for hazard, own in zip(hazards, parts, strict=True):
             whole[hazard.lines] = own
         return whole
 
@@ -38,13 +42,12 @@ class Hazard(Model):
     Its leverages are those of its working regression, which holds the shape in time fixed.
     """
 
-    def __init__(self, fitted: HazardModel, arm: int, lines: slice) -> None:
+    def __init__(self, fitted: HazardModel, arm: int, lines: slice, width: int) -> None:
         task = fitted.likelihood.task
         super().__init__(
             is_weight=task.is_inverted, own_share=float(not task.is_inverted or bool(task.unshrunk))
         )
-        self.fitted, self.arm, self.lines = fitted, arm, lines
-        self.width = fitted.likelihood.spells.n_intervals * lines.step
+        self.fitted, self.arm, self.lines, self.width = fitted, arm, lines, width
         self.fewest_rows = fitted.likelihood.basis.design.width // 2
 
     def pull(self, rows: Selection, adjoint: Adjoint, shift: Array | None) -> tuple[Array, Any]:

@@ -148,6 +148,7 @@ class HazardModel:
     solution: Solution
     intercepts: Array  # (arms, intervals). It is minus infinity where no row leaves.
     offsets: Offsets
+    first: int = 0  # Among all the intervals, where its own start.
 
     def hazards(self, arm: int, rows: Array) -> Array:
         return expit(self.log_odds(arm, rows))
@@ -182,25 +183,22 @@ class HazardModel:
 
 @dataclass(frozen=True, kw_only=True)
 class HazardFit(Fit):
-    """Its predictions are each row's own part of its log odds, in each arm."""
+    """Its predictions are the sums of each row's own parts of its log odds, in each arm."""
 
     timeline: Timeline
-    models: tuple[HazardModel | None, ...]  # Each arm's, or None if none of its rows leaves.
+    models: tuple[HazardModel, ...]  # Each is for some arms, in all or some of the intervals.
 
     @property
     def regressions(self) -> tuple[GLM, ...]:
-        models = {id(model): model for model in self.models if model is not None}
-        return tuple(model.working_regression for model in models.values())
+        return tuple(model.working_regression for model in self.models)
 
     @staticmethod
     def of(models: list[HazardModel], timeline: Timeline, *, crossed: bool) -> HazardFit:
         task = models[0].likelihood.task
-        by_arm: list[HazardModel | None] = [None] * len(task.supplies)
-        parts = np.zeros((len(by_arm), len(task.arm)))
+        parts = np.zeros((len(task.supplies), len(task.arm)))
         for model in models:
-            for arm in np.flatnonzero(model.likelihood.cells.any(axis=1)):
-                by_arm[arm], parts[arm] = model, model.offsets.values[arm].mean(axis=0)
-        return HazardFit(parts, is_cross_fitted=crossed, timeline=timeline, models=tuple(by_arm))
+            parts += model.offsets.values.mean(axis=1) * model.likelihood.cells.any(axis=1)[:, None]
+        return HazardFit(parts, is_cross_fitted=crossed, timeline=timeline, models=tuple(models))
 
 
 def fit_hazard(task: Task, spells: Spells, learned: Offsets | None = None) -> HazardModel:

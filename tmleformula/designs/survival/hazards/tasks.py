@@ -8,6 +8,7 @@ from functools import reduce
 
 from tmleformula.designs.survival.hazards.learning import cross_fit_hazards
 from tmleformula.designs.survival.hazards.pooled import HazardFit, HazardModel, fit_hazard
+from tmleformula.designs.survival.hazards.spans import with_spans
 from tmleformula.designs.survival.reading.horizons import time_label
 from tmleformula.designs.survival.spells import Spells
 from tmleformula.designs.survival.timeline import Timeline
@@ -24,10 +25,11 @@ def cause_name(cause: int) -> str:
     return {1: "event", 2: "competing event"}.get(cause, f"competing event {cause - 1}")
 
 
-def model_in(fits: Fits, name: str, arm: int) -> HazardModel | None:
-    """None where no row of the arm leaves in that way."""
+def models_in(fits: Fits, name: str, arm: int) -> list[HazardModel]:
+    """There is none where no row of the arm leaves in that way."""
     fit = fits.get(name)
-    return fit.models[arm] if isinstance(fit, HazardFit) else None
+    models = fit.models if isinstance(fit, HazardFit) else ()
+    return [model for model in models if model.likelihood.cells[arm].any()]
 
 
 def timeline_in(fits: Fits) -> Timeline:
@@ -73,6 +75,11 @@ def _fit(
             )
         by_repeat = [[fit_hazard(replace(tasks[0], shrinks=True), spells)]] * len(by_repeat)
     kind = "pooled logistic"
+    if not is_crossed and tasks[0].model in learning.checked:
+        by_repeat = [
+            [own for pair in zip(tasks, by_repeat[0], strict=True) for own in with_spans(*pair)]
+        ]
+        kind += ", with slopes that change over time" * (len(by_repeat[0]) > len(tasks))
     if learning.learners[tasks[0].learner] != GLM_ONLY:
         kind = ", ".join(entry.learner for entry in performances)
     repeats = tuple({name: HazardFit.of(own, timeline, crossed=is_crossed)} for own in by_repeat)

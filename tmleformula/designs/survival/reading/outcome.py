@@ -84,7 +84,9 @@ def _read_follow_up(settled: Settled, horizons: Sequence[float]) -> FollowUp:
     _check_has_arms(settled.roles.treatment, table)
     given = [own for own in (surv.time, surv.entry) if own]
     was_single = any(name in settled.singles for own in given for name in own.columns)
-    times = np.concatenate([_read_time(own, event, table, len(given) > 1) for own in given])
+    times = np.concatenate(
+        [read_time(own, event, table, has_entry=len(given) > 1) for own in given]
+    )
     marks = [*horizons, *([surv.start] if surv.start else [])]
     exits, *entries = np.split(tied_times(times, marks, was_single=was_single), len(given))
     if negative := np.count_nonzero(exits < 0):
@@ -146,7 +148,7 @@ def _check_not_blank(sample: Sample, n_without_follow_up: int) -> None:
         )
 
 
-def _read_time(time: Expression, event: Expression, table: Table, has_entry: bool) -> Array:
+def read_time(time: Expression, event: Expression, table: Table, *, has_entry: bool) -> Array:
     if time.column is not None and table.columns[time.column].dtype.kind == "M":
         example = "entry - origin, exit - origin" if has_entry else f"{code_of(time)} - start"
         otherwise = " If that is the entry, write Surv(exit - entry, event)." * has_entry

@@ -15,8 +15,8 @@ from tmleformula.formula.quoting import literal
 from tmleformula.sample.columns import Read, level_name
 from tmleformula.sample.ties import rounding_of_periods, tied_periods
 
-# Each cohort is compared in each period, so the work grows as the square of this.
-_MAX_PERIODS = 1000
+# Cohorts, and the points of a curve, make the work grow as the square of this.
+MAX_PERIODS = 1000
 _CENTURY_JUMP = 50  # A step this long may be from FY01 to FY98, which came first.
 _STEP_SLACK = 0.1  # Months differ in length by about this share.
 _NUMBER = re.compile(r"\d+")
@@ -77,9 +77,9 @@ def read_periods(read: Read, column: str, dtype: Any) -> tuple[Periods, Array]:
     if values.dtype.kind == "f" and not _are_whole(values):
         numbers = values.to_numpy(float)
         codes, values = _recoded(codes, tied_periods(numbers, rounding_of_periods(numbers)))
-    if not 2 <= len(values) <= _MAX_PERIODS:
+    if not 2 <= len(values) <= MAX_PERIODS:
         raise DataError(
-            f"time={literal(column)} needs from 2 to {_MAX_PERIODS:,} periods, and has "
+            f"time={literal(column)} needs from 2 to {MAX_PERIODS:,} periods, and has "
             f"{len(values):,}: {listed(map(level_name, values))}."
         )
     shown: Any = values

@@ -1,0 +1,226 @@
+"""What each model sees of a unit's past. See "Treatments over time" in docs/method.md."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tmleformula.arrays import Array, Selection, take_rows
+from tmleformula.design_matrix import Column, Design, Part, Sparse
+from tmleformula.designs.longitudinal.cohort import Cohort
+from tmleformula.designs.longitudinal.reading.strategies import Strategy
+
+
+def with_history(cohort: Cohort, depth: int) -> Cohort:
+    """Each model that the user did not write gains the past of the covariates and the outcome."""
+    rows, (columns, values) = cohort.rows, _varying(cohort)
+    if not columns:
+        return cohort
+    past = np.concatenate([own[:, cohort.is_present] for own in summaries(values, depth)])
+    named = [
+        *(_earlier(c, back) for back in range(1, depth + 1) for c in columns),
+        *(_earlier(c, None) for c in columns),
+    ]
+    is_used = past.any(axis=1)
+    past, named = past[is_used], [column for column, own in zip(named, is_used, strict=True) if own]
+
+    def widened(design: Design, model: str) -> Design:
+        is_default = model in ("additive", *rows.labels.wording.defaults)
+        return design.with_shared(past, named) if is_default and named else design
+
+    models = ("outcome", "treatment", "missing", "additive")
+    designs = {
+        f"{model}_design": widened(getattr(rows, f"{model}_design"), model) for model in models
+    }
+    return replace(cohort, rows=replace(rows, **designs))  # type: ignore[arg-type]
+
+
+def _varying(cohort: Cohort) -> tuple[list[Column], Array]:
+    """The columns that change within a unit, and the outcome: (columns, periods, units)."""
+    found = [
+        (column, own[cohort.latest])
+        for column, own in cohort.rows.additive_design.dense_covariates()
+    ]
+    found = [(column, own) for column, own in found if (own != own[0]).any() and not column.sources]
+    if not cohort.is_survival and cohort.is_measured[:-1].any():
+        name = cohort.rows.labels.outcome
+        centred = (
+            cohort.outcome - np.median(cohort.rows.outcome[:: cohort.rows.n_rows // 100 + 1])
+        ) * cohort.has_outcome
+        found.append((Column(name, name, code=name), centred))
+    return [column for column, _ in found], np.array([own for _, own in found])
+
+
+def _earlier(column: Column, back: int | None) -> Column:
+    """Only a value of one period can have a curve or a product."""
+    if back is None:
+        return Column(f"earlier {column.name}", f"earlier {column.term}")
+    name, term = (f"lag({own}{f', {back}' * (back > 1)})" for own in (column.name, column.term))
+    return Column(name, term, code=column.code and name)
+
+
+def summaries(values: Array, depth: int) -> Iterator[Array]:
+    """The last few periods' values (..., periods, units), and the mean of all before. Else 0."""
+    size = values.shape[-2]
+    for back in range(1, depth + 1):
+        earlier = np.zeros(values.shape)
+        earlier[..., back:, :] = values[..., : max(size - back, 0), :]
+        yield earlier
+    count, means = max(size - depth - 1, 0), np.zeros(values.shape)
+    totals = values[..., :count, :].cumsum(axis=-2)
+    means[..., depth + 1 :, :] = totals / np.arange(1, count + 1)[:, None]
+    yield means
+
+
+@dataclass(frozen=True)
+class History:
+    """A cohort whose designs have the past that `with_history` adds, unless `depth` is None.
+
+    The earlier treatments are added here, since a strategy may set them. With no depth, so is all
+    of each period's past.
+    """
+
+    cohort: Cohort
+    depth: int | None
+
+    def is_default(self, model: str) -> bool:
+        return model in self.cohort.rows.labels.wording.defaults
+
+    def _dummies(self, arm: Array) -> Array:
+        return np.asarray(1.0 * (arm == np.arange(1, self.cohort.rows.n_arms)[:, None, None]))
+
+    def earlier_treatments(self, arm: Array) -> Array:
+        """(columns, periods, units)"""
+        assert self.depth is not None
+        return np.concatenate([*summaries(self._dummies(arm), self.depth)])
+
+    @cached_property
+    def treatments(self) -> Array:
+        return self.earlier_treatments(self.cohort.arm)
+
+    def _treatments_before(self, period: int, arm: Array | None = None) -> Array:
+        if self.depth is None:
+            own = self._dummies((self.cohort.arm if arm is None else arm)[:period])
+            return own.reshape(-1, self.cohort.n_units)
+        return (self.treatments if arm is None else self.earlier_treatments(arm))[:, period]
+
+    def _whole_past(self, design: Design, period: int, rows: Selection) -> Design:
+        columns, values = _varying(self.cohort)
+        found = [
+            (_earlier(c, period - t), own[t])
+            for t in range(period)
+            for c, own in zip(columns, values, strict=True)
+        ]
+        if not found:
+            return design
+        return design.with_shared(
+            take_rows(np.array([own for _, own in found]), rows), [c for c, _ in found]
+        )
+
+    def weights_design(self, model: str, periods: Array, units: Array, *, after: bool) -> Design:
+        """For some cells of the grid. A model of what comes `after` the outcome sees that too."""
+        cohort = self.cohort
+        design: Design = getattr(cohort.rows, f"{model}_design").take(cohort.latest[periods, units])
+        design = Design(design.columns, design.parts)  # It predicts only as observed.
+        if self.is_default(model):
+            if self.depth is None:
+                design = self._whole_past(design, int(periods[0]), units)
+                past = self._treatments_before(periods[0])[:, units]
+            else:
+                past = self.treatments[:, periods, units]
+            if after and not cohort.is_survival:
+                past = np.vstack([past, cohort.outcome[periods, units]])
+            if len(past := past[np.ptp(past, axis=1) > 0]):
+                design = design.with_shared(past, _numbered(len(past)))
+        present, codes = np.unique(periods, return_inverse=True)
+        if len(present) == 1:
+            return design
+        columns = [Column(cohort.when(t), cohort.periods.column) for t in present[1:]]
+        return design.with_shared(
+            Sparse(np.maximum(codes - 1, 0), 1.0 * (codes > 0), len(columns)), columns
+        )
+
+    @cached_property
+    def _rows_by_period(self) -> dict[int, Design]:
+        return {}
+
+    def _rows_in(self, period: int) -> Design:
+        """Every unit's, with an arm for each level. All strategies and horizons share them."""
+        if period not in self._rows_by_period:
+            design = self.cohort.rows.outcome_design.take(self.cohort.latest[period])
+            if self.depth is None and self.is_default("outcome"):
+                design = self._whole_past(design, period, slice(None))
+            self._rows_by_period[period] = design
+        return self._rows_by_period[period]
+
+    def planned(self, strategy: Strategy, period: int | slice) -> Array:
+        """The level that a strategy gives each unit, whose own is as observed."""
+        rows = self.cohort.latest[period]
+        return np.asarray(strategy.plans[self.cohort.arm[period] % len(strategy.plans), rows])
+
+    def outcome_design(
+        self, period: int, strategy: Strategy | None, *, sets_past: bool = False
+    ) -> Design:
+        """With two arms: as observed, and as a strategy would treat this period, or all so far."""
+        design, observed = self._rows_in(period), self.cohort.arm[period]
+        levels = observed if strategy is None else self.planned(strategy, period)
+        parts = tuple(_chosen(versions, levels) for versions in zip(*design.arms, strict=True))
+        if not self.is_default("outcome"):
+            return replace(design, arms=(design.varying, parts))
+        past = planned_past = self._treatments_before(period)
+        if strategy is not None and sets_past:
+            planned_past = self._treatments_before(period, self.planned(strategy, slice(None)))
+            design = _without_copies(
+                design, past[:, self.cohort.is_present[period]], self.cohort.is_present[period]
+            )
+        varying = (*design.varying, past) if len(past) else design.varying
+        planned = (*parts, planned_past) if len(past) else parts
+        return Design(
+            (*design.columns, *_numbered(len(past))), design.shared, varying, (varying, planned)
+        )
+
+    def dropout_design(self, period: int) -> Design:
+        """As the period ends, when its outcome is known."""
+        design, cohort = self.outcome_design(period, None), self.cohort
+        if cohort.is_survival or not cohort.is_measured[period] or not self.is_default("outcome"):
+            return design
+        name = cohort.rows.labels.outcome
+        return design.with_shared(cohort.outcome[period][None], [Column(name, name)])
+
+
+def _numbered(count: int) -> list[Column]:
+    return [Column(name, name) for name in (f"history {j}" for j in range(1, count + 1))]
+
+
+def _chosen(versions: tuple[Part, ...], levels: Array) -> Part:
+    """From a part's version for each level, each row's own."""
+    first = versions[0]
+    if isinstance(first, Sparse):
+        codes, values = (
+            np.array([getattr(own, name) for own in versions]) for name in ("codes", "values")
+        )
+        places = (levels, np.arange(len(levels)))
+        return Sparse(codes[places], values[places], first.width)
+    if levels.min() == levels.max():
+        return versions[levels[0]]
+    return np.asarray(
+        np.take_along_axis(np.array(versions), levels[None, None].astype(np.intp), 0)[0]
+    )
+
+
+def _without_copies(design: Design, treatments: Array, rows: Array) -> Design:
+    """A covariate that repeats an earlier treatment, which a strategy sets, becomes 0."""
+
+    def kept(part: Part) -> Part:
+        if isinstance(part, Sparse):
+            return part
+        is_copy = [
+            np.ptp(own[rows]) > 0 and (np.ptp(treatments - own[rows], axis=1) == 0).any()
+            for own in part
+        ]
+        return np.asarray(part * ~np.array(is_copy)[:, None]) if any(is_copy) else part
+
+    return replace(design, shared=tuple(map(kept, design.shared)))

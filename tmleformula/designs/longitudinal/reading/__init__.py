@@ -1,0 +1,1 @@
+"""From a long table to each unit's history."""
