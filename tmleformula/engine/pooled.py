@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tmleformula.arrays import Array, Selection, sum_by
+from tmleformula.arrays import Array, Selection, map_blocks, sum_by
 from tmleformula.engine.equations import Model, Regression
 from tmleformula.engine.rows import Source
-from tmleformula.nuisance.glm import GLM
+from tmleformula.nuisance.glm import GLM, leverage
 from tmleformula.nuisance.leave_out import LeftOut
 
 
@@ -24,7 +24,11 @@ class Pooled(Model):
 
     @cached_property
     def _hats(self) -> Array:
-        return np.bincount(self.units, self.regression.leverages()[0], self.n_units)
+        glm = self.regression.glm
+        hats = map_blocks(
+            lambda rows: leverage(glm.scores(rows)[1], glm.spread(rows)), len(self.units)
+        )
+        return np.bincount(self.units, np.concatenate(hats), self.n_units)
 
     def leverages(self) -> tuple[Array, None]:
         """A unit is a cluster of rows, so its score is not taken to move its own weight."""

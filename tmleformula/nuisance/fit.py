@@ -179,7 +179,9 @@ def _find_bases(tasks: Sequence[Task]) -> list[Basis]:
 
 def _fit_whole(task: Task, basis: Basis, sample: Sample) -> GLM:
     if task.shrinks:
-        return fit_glm(penalised(task, degenerate.redundant_columns(basis)))
+        shrunk = penalised(task, degenerate.redundant_columns(basis))
+        wider = basis if shrunk.design is basis.design else None
+        return fit_glm(shrunk, find_basis(shrunk.design, task.weights, shrunk.penalty, wider))
     degenerate.check_not_saturated(task, basis)
     glm = fit_glm(task, basis)
     degenerate.check(task, basis, [glm.predictions], sample.labels, out_of_fold=False)

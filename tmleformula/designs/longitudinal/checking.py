@@ -27,14 +27,16 @@ def with_checked_models(
         history, fitter = History(replace(cohort, rows=rows), depth), Fitter(cohort, on_all_rows)
         fits[id(rows.labels)] = history, (models := fit_models(history, fitter))
         found = [
-            (_looked_at(cohort, own.periods, own.units), own.nuisances) for own in models.pieces()
+            (_looked_at(cohort, own.periods, own.units), own.nuisances)
+            for own in models.pieces()
+            if own.model in wanted
         ]
-        return [*found, _outcome_model(history, fitter)]
+        return [*found, _outcome_model(history, fitter)] if "outcome" in wanted else found
 
     rows = cohort.rows
-    if models := learning.checked_in(rows):
+    if wanted := learning.checked_in(rows):
         with excusing_glms(learning):
-            rows, _ = checked(rows, refit, models, lambda: _rooms(cohort))
+            rows, _ = checked(rows, refit, wanted, lambda: _rooms(cohort))
             if learning.folds is None:
                 return fits[id(rows.labels)]
     history = History(replace(cohort, rows=rows), depth)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tmleformula.arrays import Array
+from tmleformula.arrays import Array, Selection
 from tmleformula.designs.longitudinal.reading.strategies import Strategy
 from tmleformula.inference.units import Grouping, Units
 from tmleformula.sample.periods import Periods
@@ -56,14 +56,25 @@ class Cohort:
         rows = self.is_present.cumsum().reshape(self.is_present.shape) - 1
         return np.maximum.accumulate(rows * self.is_present)
 
+    def rows_in(self, period: int) -> Selection:
+        """The same for one period, without a copy while nobody has left."""
+        if self.is_present[period].all():
+            return slice(period * self.n_units, (period + 1) * self.n_units)
+        return np.asarray(self.latest[period])
+
+    def on_grid(self, values: Array) -> Array:
+        """From a value for each row, the latest in each period."""
+        is_full = len(values) == self.is_present.size
+        return values.reshape(self.is_present.shape) if is_full else values.take(self.latest)
+
     @cached_property
     def arm(self) -> Array:
-        return np.asarray(self.rows.arm[self.latest])
+        return self.on_grid(self.rows.arm)
 
     @cached_property
     def outcome(self) -> Array:
         """0 where it is not known."""
-        return np.asarray(self.rows.outcome[self.latest] * self.has_outcome)
+        return np.asarray(self.on_grid(self.rows.outcome) * self.has_outcome)
 
     @cached_property
     def ended(self) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,17 +18,20 @@ def with_history(cohort: Cohort, depth: int) -> Cohort:
     rows, (columns, values) = cohort.rows, _varying(cohort)
     if not columns:
         return cohort
-    past = np.concatenate([own[:, cohort.is_present] for own in summaries(values, depth)])
+    past = summaries(values, depth).reshape(-1, cohort.is_present.size)
+    past = (
+        past
+        if rows.n_rows == cohort.is_present.size
+        else past.compress(cohort.is_present.ravel(), axis=1)
+    )
     named = [
         *(_earlier(c, back) for back in range(1, depth + 1) for c in columns),
         *(_earlier(c, None) for c in columns),
     ]
-    is_used = past.any(axis=1)
-    past, named = past[is_used], [column for column, own in zip(named, is_used, strict=True) if own]
 
     def widened(design: Design, model: str) -> Design:
         is_default = model in ("additive", *rows.labels.wording.defaults)
-        return design.with_shared(past, named) if is_default and named else design
+        return design.with_shared(past, named) if is_default else design
 
     models = ("outcome", "treatment", "missing", "additive")
     designs = {
@@ -41,10 +43,10 @@ def with_history(cohort: Cohort, depth: int) -> Cohort:
 def _varying(cohort: Cohort) -> tuple[list[Column], Array]:
     """The columns that change within a unit, and the outcome: (columns, periods, units)."""
     found = [
-        (column, own[cohort.latest])
+        (column, cohort.on_grid(own))
         for column, own in cohort.rows.additive_design.dense_covariates()
     ]
-    found = [(column, own) for column, own in found if (own != own[0]).any() and not column.sources]
+    found = [(column, own) for column, own in found if not column.sources and (own != own[0]).any()]
     if not cohort.is_survival and cohort.is_measured[:-1].any():
         name = cohort.rows.labels.outcome
         centred = (
@@ -62,17 +64,19 @@ def _earlier(column: Column, back: int | None) -> Column:
     return Column(name, term, code=column.code and name)
 
 
-def summaries(values: Array, depth: int) -> Iterator[Array]:
-    """The last few periods' values (..., periods, units), and the mean of all before. Else 0."""
-    size = values.shape[-2]
-    for back in range(1, depth + 1):
-        earlier = np.zeros(values.shape)
-        earlier[..., back:, :] = values[..., : max(size - back, 0), :]
-        yield earlier
-    count, means = max(size - depth - 1, 0), np.zeros(values.shape)
-    totals = values[..., :count, :].cumsum(axis=-2)
-    means[..., depth + 1 :, :] = totals / np.arange(1, count + 1)[:, None]
-    yield means
+def summaries(values: Array, depth: int) -> Array:
+    """From (columns, periods, units), the last few periods' values and the mean of all before.
+
+    They are 0 where there are none.
+    """
+    found, size = np.zeros((depth + 1, *values.shape)), values.shape[1]
+    for back in range(1, min(depth + 1, size)):
+        found[back - 1, :, back:] = values[:, :-back]
+    total = np.zeros(values[:, 0].shape)
+    for count, period in enumerate(range(depth + 1, size), 1):
+        total += values[:, count - 1]
+        np.divide(total, count, out=found[depth, :, period])
+    return found.reshape(-1, *values.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -90,12 +94,12 @@ class History:
         return model in self.cohort.rows.labels.wording.defaults
 
     def _dummies(self, arm: Array) -> Array:
-        return np.asarray(1.0 * (arm == np.arange(1, self.cohort.rows.n_arms)[:, None, None]))
+        return np.asarray(arm == np.arange(1, self.cohort.rows.n_arms)[:, None, None])
 
     def earlier_treatments(self, arm: Array) -> Array:
         """(columns, periods, units)"""
         assert self.depth is not None
-        return np.concatenate([*summaries(self._dummies(arm), self.depth)])
+        return summaries(self._dummies(arm), self.depth)
 
     @cached_property
     def treatments(self) -> Array:
@@ -104,7 +108,7 @@ class History:
     def _treatments_before(self, period: int, arm: Array | None = None) -> Array:
         if self.depth is None:
             own = self._dummies((self.cohort.arm if arm is None else arm)[:period])
-            return own.reshape(-1, self.cohort.n_units)
+            return own.reshape(-1, self.cohort.n_units).astype(float)
         return (self.treatments if arm is None else self.earlier_treatments(arm))[:, period]
 
     def _whole_past(self, design: Design, period: int, rows: Selection) -> Design:
@@ -130,12 +134,15 @@ class History:
                 design = self._whole_past(design, int(periods[0]), units)
                 past = self._treatments_before(periods[0])[:, units]
             else:
-                past = self.treatments[:, periods, units]
+                past = self.treatments.reshape(len(self.treatments), -1).take(
+                    periods * cohort.n_units + units, axis=1
+                )
             if after and not cohort.is_survival:
                 past = np.vstack([past, cohort.outcome[periods, units]])
             if len(past := past[np.ptp(past, axis=1) > 0]):
                 design = design.with_shared(past, _numbered(len(past)))
-        present, codes = np.unique(periods, return_inverse=True)
+        present = np.flatnonzero(is_used := np.bincount(periods) > 0)
+        codes = (is_used.cumsum() - 1)[periods]
         if len(present) == 1:
             return design
         columns = [Column(cohort.when(t), cohort.periods.column) for t in present[1:]]
@@ -150,7 +157,7 @@ class History:
     def _rows_in(self, period: int) -> Design:
         """Every unit's, with an arm for each level. All strategies and horizons share them."""
         if period not in self._rows_by_period:
-            design = self.cohort.rows.outcome_design.take(self.cohort.latest[period])
+            design = self.cohort.rows.outcome_design.take(self.cohort.rows_in(period))
             if self.depth is None and self.is_default("outcome"):
                 design = self._whole_past(design, period, slice(None))
             self._rows_by_period[period] = design
@@ -159,7 +166,9 @@ class History:
     def planned(self, strategy: Strategy, period: int | slice) -> Array:
         """The level that a strategy gives each unit, whose own is as observed."""
         rows = self.cohort.latest[period]
-        return np.asarray(strategy.plans[self.cohort.arm[period] % len(strategy.plans), rows])
+        if len(strategy.plans) == 1:
+            return np.asarray(strategy.plans[0][rows])
+        return np.asarray(strategy.plans[self.cohort.arm[period], rows])
 
     def outcome_design(
         self, period: int, strategy: Strategy | None, *, sets_past: bool = False

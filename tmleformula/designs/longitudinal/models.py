@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from tmleformula.arrays import Array
 from tmleformula.designs.longitudinal.cohort import Cohort
@@ -52,6 +53,7 @@ class Fitter:
 class Piece:
     """One model, and the cells of the grid that it is fitted on."""
 
+    model: str  # Whose terms it has.
     periods: Array
     units: Array
     classes: Array
@@ -118,15 +120,16 @@ def _chances(
     cohort, is_treatment = history.cohort, name == "treatment"
     width, model = (cohort.rows.n_arms, "treatment") if is_treatment else (2, "missing")
     happened = np.where(is_exposed, happened, 1).astype(np.int8)
-    values = 1.0 * (happened[:, None] == np.arange(width)[:, None])
+    came = happened[:, None] == np.arange(width, dtype=np.int8)[:, None]
     is_open, periods = np.zeros(happened.shape, bool), np.arange(len(happened))[:, None]
     if not is_treatment and happened.all():
-        return Chances(happened, values, ())
+        return Chances(happened, came, ())
     for state in range(-1, cohort.rows.n_arms):
         own = is_exposed & (states == state)
-        is_open |= own & ((values * own[:, None]).any(axis=2).sum(axis=1) > 1)[:, None]
+        is_open |= own & ((came & own[:, None]).any(axis=2).sum(axis=1) > 1)[:, None]
     keys, pieces = np.broadcast_to(periods if history.depth is None else states, is_open.shape), []
-    for key in np.unique(keys[is_open]):
+    values = came.astype(float)
+    for key in np.sort(pd.unique(keys[is_open])):
         when, units = np.nonzero(is_open & (keys == key))
         response = happened[when, units]
         classes = np.flatnonzero(np.bincount(response))
@@ -146,8 +149,11 @@ def _chances(
             is_inverted=True,
             shrinks=history.depth is not None or not is_treatment,
         )
-        pieces.append(Piece(when, units, classes, nuisances := fitter.nuisances(task, units)))
-        values[when[:, None], classes, units[:, None]] = nuisances.repeats[0][
-            task.name
-        ].predictions.T
+        pieces.append(
+            Piece(model, when, units, classes, nuisances := fitter.nuisances(task, units))
+        )
+        for level, chances in zip(
+            classes, nuisances.repeats[0][task.name].predictions, strict=True
+        ):
+            values[when, level, units] = chances
     return Chances(happened, values, pieces)

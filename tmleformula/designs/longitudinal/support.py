@@ -32,7 +32,7 @@ class Following:
     def _plans(self, period: int) -> Array:
         """For each level that a unit might take by itself, the one that it is given."""
         cohort = self.history.cohort
-        plans = self.strategy.plans[:, cohort.latest[period]]
+        plans = self.strategy.plans[:, cohort.rows_in(period)]
         return np.where(cohort.is_present[period], plans, self.models.treatment.happened[period])
 
     def _ratios(self, period: int) -> tuple[Operand, Operand]:
@@ -85,6 +85,15 @@ class Following:
         A unit with the weight m, and the chance g of what the strategy asks, hands on at most
         g times the cap.
         """
+        if last not in self._lost:
+            self._lost[last] = self._losses(last)
+        return self._lost[last]
+
+    @cached_property
+    def _lost(self) -> dict[int, Array]:
+        return {}
+
+    def _losses(self, last: int) -> Array:
         cohort, cap = self.history.cohort, self.cap(last)
         cap = cap if self.bound is not None else max(cap, 1 / ALMOST_NO_CHANCE)
         lost, mass = np.zeros(last + 1), np.ones(cohort.n_units)
