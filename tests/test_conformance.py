@@ -16,13 +16,15 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 from tests.data import as_written, did_as_written, load, simulated
+from tests.longitudinal_data import long_table
 from tests.peers.r_did import castle
 from tests.strategies import always_treated, over_time
 from tests.studies.designs import clustered, dropout_by_firm
 from tests.studies.did_sections import with_a_state_rate
 from tests.studies.panels import Panels
-from tests.survival_data import censored, with_causes
-from tmleformula import tmle
+from tests.survival_data import censored, crossing, with_causes
+from tmleformula import tmle, tmle_longitudinal
+from tmleformula.designs.longitudinal import analysis as longitudinal
 from tmleformula.designs.survival.estimate import by_tmle
 from tmleformula.designs.survival.shape import Measure
 from tmleformula.inference.sources import infer
@@ -86,6 +88,22 @@ def of_sequence(outcome, data, options, **more):
         return always_treated(data, outcome, **options)
 
     return Case(f"sequence to {outcome}", data, options, lambda found: [found], call, **more)
+
+
+def over_periods(formula, traits, unit="id", tolerance=1e-5, read=itself, **options):
+    fixed = {
+        "unit": "id",
+        "time": "t",
+        "learner": "glm",
+        "estimand": "means",
+        "propensity_bound": 0.1,
+    }
+    data = long_table(weights=True, **traits)
+    return Case(formula, data, fixed | options, read, tmle_longitudinal, unit, tolerance)
+
+
+def of_strategies(result):
+    return list(longitudinal.compare(result._analyses[0]).values())
 
 
 DATA, TIMES = simulated(240, seed=1), censored()
@@ -180,6 +198,13 @@ DERIVATIVES = [
     survival(read=curves, propensity_bound=0.2),
     survival(read=slopes("x"), estimand="att"),
     survival(COMPETING, with_causes(), curves),
+    Case(
+        "Surv(entry, time, died) ~ a | x",
+        crossing(),
+        {"times": 1.5, **FLOOR},
+        call=tmle,
+        tolerance=2e-5,
+    ),
     survival(COMPETING, with_causes(), slopes("z"), estimand="rmst"),
     survival("Surv(entry, time, died) ~ a | x + z", with_causes(), curves),
     survival(
@@ -192,6 +217,14 @@ DERIVATIVES = [
             (PANEL.sample(frac=0.9, random_state=0).sort_index(), "unit"),
             (PANEL, None),
         ]
+    ),
+    over_periods("y ~ a | z + x", {"dropout": 0.3}, read=of_strategies, times=[2, 3]),
+    over_periods("y ~ a | z + x", {}, history="all", strategies={"0": "x > 0", "1": "a * (x > 0)"}),
+    over_periods("y ~ C(a) | z + x", {"other": "high", "outcome": "binary"}, estimand="rr"),
+    over_periods(
+        "Surv(t, y, competing=other) ~ a | z + x",
+        {"outcome": "event", "competing": 0.2, "dropout": 0.3},
+        read=of_strategies,
     ),
     of_sequence("y", over_time(300), {}),
     of_sequence("ended2", over_time(300), {"cap": 4}),
@@ -273,6 +306,10 @@ JACKKNIVES = [
         did_as_written,
         "state",
         0.05,
+    ),
+    over_periods("y ~ a | z + x", {"n": 900, "dropout": 0.3, "clusters": 30}, "site", 0.05),
+    over_periods(
+        "Surv(t, y) ~ a | z + x", {"n": 900, "outcome": "event", "clusters": 30}, "site", 0.05
     ),
     of_sequence("y", over_time(900), {}, unit="site", tolerance=0.05),
     of_sequence("ended2", over_time(900), {}, unit="site", tolerance=0.05),

@@ -53,6 +53,7 @@ def test_the_reference_has_every_public_name():
     reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
     names = [*tmleformula.__all__, *inspect.signature(tmleformula.tmle).parameters]
     names += inspect.signature(tmleformula.tmle_did).parameters
+    names += inspect.signature(tmleformula.tmle_longitudinal).parameters
     for public in (getattr(tmleformula, name) for name in tmleformula.__all__):
         if inspect.isclass(public):
             names += [name for name in vars(public) if not name.startswith("_")]

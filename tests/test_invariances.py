@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.data import simulated
-from tmleformula import tmle, tmle_did
+from tmleformula import tmle, tmle_did, tmle_longitudinal
 
 pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 
@@ -59,6 +59,11 @@ DESIGNS = {
     "a restricted mean": (tmle, "Surv(time, event) ~ a", {"estimand": "rmst", "times": 0.6}),
     "a survey": (tmle, "y ~ a", SURVEY),
     "a survey of times": (tmle, "Surv(time, event) ~ a", SURVEY | {"times": 0.3}),
+    "a treatment over time": (
+        tmle_longitudinal,
+        "y ~ a",
+        PERIODS | {"unit": "person", "times": 0.2},
+    ),
     "a panel": (tmle_did, "y ~ first", PERIODS | {"unit": "person"}),
     "a panel's indicator": (tmle_did, "y ~ on", PERIODS | {"unit": "person"}),
     "a survey's panel": (tmle_did, "y ~ first", SURVEY | {"time": "period", "unit": "person"}),

@@ -9,8 +9,8 @@ from tests.data import as_written, assert_same
 from tests.peers.stored import stored
 from tests.studies import random_survival
 from tests.studies.survival_coverage import PLAIN
-from tests.survival_data import PEER_TABLES, with_causes
-from tmleformula import tmle
+from tests.survival_data import PEER_TABLES, crossing, from_r, with_causes
+from tmleformula import TMLEError, tmle
 
 pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 
@@ -112,3 +112,26 @@ def test_both_work_with_the_calls_options(options):
     assert (np.abs(res.params - plain.params.item()) < 2 * res.bse).all()
     assert (res.bse / plain.bse.item()).between(0.75, 1.75).all()
     assert_allclose(res.curves().query("time == 1.5").risk.diff().iloc[1::2], res.params)
+
+
+def test_slopes_that_change_over_time_are_found():
+    data, formula = crossing(100_000), "Surv(entry, time, died) ~ a | x"
+    truth = 1 - np.average(
+        np.exp([-((2 / 6) ** 2), -((2 / 4) ** 0.6)]), weights=np.bincount(data.x)
+    )
+    checked, plain = (
+        tmle(formula, data, times=2, estimand="means", learner=own) for own in ("auto", "glm")
+    )
+    assert "slopes that change over time" in dict(checked.summary().facts)["Event model"]
+    assert np.abs((checked.params - truth) / checked.bse).max() < 3
+    assert np.abs((plain.params - truth) / plain.bse).min() > 4
+    assert_same(tmle(formula, data, times=2, estimand="means", **checked.formulas), checked)
+
+
+def test_a_covariate_that_fixes_the_entry_is_refused():
+    data = from_r("survival", "flchain").eval("exit = age + futime / 365.25")
+    formula = "Surv(age, exit, death) ~ sex | born"
+    data["born"] = data["sample.yr"] - data.age
+    with pytest.raises(TMLEError, match="nearly fix when a row enters, mostly through born"):
+        tmle(formula, data, times=70)
+    assert 0.01 < tmle(formula, data, times=70, missing_model="1").bse.item() < 0.05

@@ -74,6 +74,10 @@ class Regression(Model):
         self.glm, self.width, self.is_stand_in = glm, len(task.supplies), glm.is_stand_in
         self.fewest_rows = 2 * (glm.design.factor_columns.stop - glm.design.factor_columns.start)
 
+    @property
+    def predictions(self) -> Rows:
+        return _predictions(self.glm.predictions, [self])
+
     def pull(self, rows: Selection, adjoint: Array, shift: Array | None) -> tuple[Array, Any]:
         task, design = self.glm.task, self.glm.design.take(rows)
         means = take_rows(self.glm.predictions, rows)
@@ -136,7 +140,11 @@ class Regression(Model):
 def predicted(fit: Fit, response: Operand = None) -> Rows:
     """A nuisance's predictions (arms, rows). Without a GLM behind them, they are constants."""
     models = [Regression(glm, response) for glm in fit.glms + fit.stand_ins]
-    return estimated(lambda rows: take_rows(fit.predictions, rows), len(fit.predictions), *models)
+    return _predictions(fit.predictions, models)
+
+
+def _predictions(values: Array, models: Sequence[Model]) -> Rows:
+    return estimated(lambda rows: take_rows(values, rows), len(values), *models)
 
 
 class Unknown(Source):

@@ -15,7 +15,8 @@ from tmleformula.formula.precedence import check_bracketed
 _NOT_OFFERED = {
     "lag": (
         "A lag depends on the order of the rows, and must not cross from one unit to the next. "
-        'Sort the table by time, and add a column such as data.groupby("id")["x"].shift().'
+        'Sort the table by time, and add a column such as data.groupby("id")["x"].shift(). '
+        "Only tmle_longitudinal reads lag() itself."
     ),
     "offset": "For a rate, divide the outcome by the exposure, and pass that as weights=.",
     "Surv": "Surv(time, event) can only be a whole outcome.",

@@ -63,7 +63,10 @@ def inference_notes(analysis: Analysis) -> Iterator[str]:
 
 
 def dominance_notes(
-    parts: Sequence[Sequence[Estimate]], names: Sequence[str], index: pd.Index[Any]
+    parts: Sequence[Sequence[Estimate]],
+    names: Sequence[str],
+    index: pd.Index[Any],
+    row: str = "The row with the index",
 ) -> list[str]:
     """Name any row or cluster that carries much of a variance, and more than chance would.
 
@@ -79,7 +82,7 @@ def dominance_notes(
             name, (codes, shares) = next(remaining), units.variance_shares(influence)
             if (share := shares[codes].max()) > max(_DOMINANT_SHARE, _by_chance(codes, df)):
                 position = units.positions[shares[codes].argmax()]
-                who = f"The row with the index {index[position : position + 1].tolist()[0]!r}"
+                who = f"{row} {index[position : position + 1].tolist()[0]!r}"
                 if units.is_clustered:
                     way = units.design.clusters[0]
                     who = f"The cluster {way.name} = {way.labels[way.codes[position]]}"

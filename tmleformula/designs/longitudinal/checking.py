@@ -90,7 +90,7 @@ def _rooms(cohort: Cohort) -> dict[str, int]:
     switches = np.count_nonzero(cohort.is_present[1:] & (cohort.arm[1:] != cohort.arm[:-1]))
     outcomes = int(np.median(cohort.is_seen.sum(axis=1))) - cohort.rows.outcome_design.width
     if cohort.rows.is_binary:
-        outcomes = min(outcomes, np.count_nonzero((cohort.outcome == 1).any(axis=0)))
+        outcomes = min(outcomes, int((cohort.outcome == 1).any(axis=0).sum()))
     first = np.bincount(cohort.arm[0], minlength=cohort.rows.n_arms).min()
     rooms = {"outcome": outcomes, "treatment": max(switches // 2, first), "missing": cohort.n_units}
     return {model: min(count // ROWS_PER_TERM, MOST_TERMS) for model, count in rooms.items()}

@@ -77,6 +77,10 @@ class Cohort:
         return np.asarray(self.on_grid(self.rows.outcome) * self.has_outcome)
 
     @cached_property
+    def centred_outcome(self) -> Array:
+        return np.asarray(self.outcome - self.has_outcome * self.outcome[self.has_outcome].mean())
+
+    @cached_property
     def ended(self) -> Array:
         """The cause of any event by the end of each period, or 0."""
         return np.asarray(self.outcome.cumsum(axis=0) * self.is_survival)

@@ -88,7 +88,9 @@ def describe(analysis: Analysis, inference: FromInfluence) -> Caption:
         for own in part.models.pieces()
         for note in own.nuisances.notes
     )
-    dominant = dominance_notes([inference.repeats], inference.names, cohort.unit.labels)
+    dominant = dominance_notes(
+        [inference.repeats], inference.names, cohort.unit.labels, f"The unit {cohort.unit.name} ="
+    )
     return replace(
         short,
         heading=(
@@ -198,7 +200,7 @@ def overlap_warning(analysis: Analysis) -> str | None:
     shares = np.array([part.unrepresented for part in analysis.parts])
     if shares.max() <= MAX_SHARE:
         return None
-    group, strategy = np.unravel_index(shares.argmax(), shares.shape)
+    group, strategy = divmod(int(shares.argmax()), shares.shape[1])
     cohort = analysis.parts[group].cohort
     return (
         f"Poor support: {shares.max():.1%} of the population{cohort.rows.labels.within} has almost "

@@ -65,7 +65,8 @@ def _is_followed(following: Following, period: int) -> bool:
     if not following.followers(period).any():
         return False
     return (
-        np.count_nonzero(following.weights(period)) >= MIN_ARM_ROWS and _df(following, period) > 0
+        int(np.count_nonzero(following.weights(period))) >= MIN_ARM_ROWS
+        and _df(following, period) > 0
     )
 
 

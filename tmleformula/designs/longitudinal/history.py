@@ -43,16 +43,13 @@ def with_history(cohort: Cohort, depth: int) -> Cohort:
 def _varying(cohort: Cohort) -> tuple[list[Column], Array]:
     """The columns that change within a unit, and the outcome: (columns, periods, units)."""
     found = [
-        (column, cohort.on_grid(own))
+        (column, on_grid - own.mean())  # So that 0, where there is no past, is a typical value.
         for column, own in cohort.rows.additive_design.dense_covariates()
+        if not column.sources and ((on_grid := cohort.on_grid(own)) != on_grid[0]).any()
     ]
-    found = [(column, own) for column, own in found if not column.sources and (own != own[0]).any()]
     if not cohort.is_survival and cohort.is_measured[:-1].any():
         name = cohort.rows.labels.outcome
-        centred = (
-            cohort.outcome - np.median(cohort.rows.outcome[:: cohort.rows.n_rows // 100 + 1])
-        ) * cohort.has_outcome
-        found.append((Column(name, name, code=name), centred))
+        found.append((Column(name, name, code=name), cohort.centred_outcome))
     return [column for column, _ in found], np.array([own for _, own in found])
 
 
@@ -138,7 +135,7 @@ class History:
                     periods * cohort.n_units + units, axis=1
                 )
             if after and not cohort.is_survival:
-                past = np.vstack([past, cohort.outcome[periods, units]])
+                past = np.vstack([past, cohort.centred_outcome[periods, units]])
             if len(past := past[np.ptp(past, axis=1) > 0]):
                 design = design.with_shared(past, _numbered(len(past)))
         present = np.flatnonzero(is_used := np.bincount(periods) > 0)
@@ -197,7 +194,7 @@ class History:
         if cohort.is_survival or not cohort.is_measured[period] or not self.is_default("outcome"):
             return design
         name = cohort.rows.labels.outcome
-        return design.with_shared(cohort.outcome[period][None], [Column(name, name)])
+        return design.with_shared(cohort.centred_outcome[period][None], [Column(name, name)])
 
 
 def _numbered(count: int) -> list[Column]:
@@ -214,7 +211,7 @@ def _chosen(versions: tuple[Part, ...], levels: Array) -> Part:
         places = (levels, np.arange(len(levels)))
         return Sparse(codes[places], values[places], first.width)
     if levels.min() == levels.max():
-        return versions[levels[0]]
+        return versions[int(levels[0])]
     return np.asarray(
         np.take_along_axis(np.array(versions), levels[None, None].astype(np.intp), 0)[0]
     )
@@ -227,7 +224,7 @@ def _without_copies(design: Design, treatments: Array, rows: Array) -> Design:
         if isinstance(part, Sparse):
             return part
         is_copy = [
-            np.ptp(own[rows]) > 0 and (np.ptp(treatments - own[rows], axis=1) == 0).any()
+            np.ptp(own[rows]) > 0 and (np.ptp(treatments - own[rows], axis=1) < 1e-9).any()
             for own in part
         ]
         return np.asarray(part * ~np.array(is_copy)[:, None]) if any(is_copy) else part

@@ -41,6 +41,8 @@ class Fitter:
 
     def nuisances(self, task: Task, units: Array | slice = slice(None)) -> Nuisances:
         splits = None if self._folds is None else self._folds[units][None]
+        # A penalty is against weights with a mean of 1.
+        task = replace(task, weights=task.weights / task.weights[task.weights > 0].mean())
         return fit_nuisances([task], self.cohort.rows, self.learning, splits)
 
     def __call__(self, task: Task) -> Fit:

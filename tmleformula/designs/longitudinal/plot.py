@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -77,10 +77,10 @@ def plot_curves(
         panel.fill_between(
             x, low, high, step="post" if is_steps else None, color=colour, alpha=0.2, linewidth=0
         )
-        style = {"drawstyle": "steps-post"} if is_steps else {"marker": marker}
+        style: dict[str, Any] = {"drawstyle": "steps-post"} if is_steps else {"marker": marker}
         (lines[strategy],) = panel.plot(
             x, line, color=colour, linestyle=LINES[strategy % len(LINES)], **style
-        )  # type: ignore[arg-type]
+        )
     outcome = readable(cohort.rows.labels.outcome)
     what = (
         f"Survival, free of {outcome}"

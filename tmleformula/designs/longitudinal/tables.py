@@ -29,7 +29,7 @@ def _each(analysis: Analysis) -> Iterator[tuple[str, Following]]:
 
 def _index(analysis: Analysis, periods: Sequence[int]) -> pd.Index:
     cohort = analysis.reading.cohort
-    return cohort.periods.values[cohort.first + np.array(periods)].rename("time")
+    return cohort.periods.values.take(cohort.first + np.array(periods)).rename("time")
 
 
 def curves(analyses: Sequence[Analysis], alpha: float) -> pd.DataFrame:
@@ -57,7 +57,7 @@ def curves(analyses: Sequence[Analysis], alpha: float) -> pd.DataFrame:
             "followers": [following.followers(period).sum() for period in periods],
         }
         tables[term] = pd.DataFrame(columns, _index(first, periods))
-    return pd.concat(tables, names=["term", "time"])
+    return pd.DataFrame(pd.concat(tables, names=["term", "time"]))
 
 
 def support(analysis: Analysis) -> pd.DataFrame:
@@ -76,4 +76,4 @@ def support(analysis: Analysis) -> pd.DataFrame:
         if cohort.is_survival:
             columns["events"] = (followers & (cohort.outcome[periods] == 1)).sum(axis=1)
         tables[term] = pd.DataFrame(columns, _index(analysis, periods))
-    return pd.concat(tables, names=["term", "time"])
+    return pd.DataFrame(pd.concat(tables, names=["term", "time"]))

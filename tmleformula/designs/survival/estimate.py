@@ -61,7 +61,7 @@ def with_horizons(study: Study, options: Options) -> Options:
         check_entries(sample)
     if options.times is not None:
         return options
-    times = default_horizons(study.sample, study.groups and study.groups.codes)
+    times = default_horizons(study.sample, study.groups.codes if study.groups else None)
     if options.estimand.name == "rmst":
         times = tuple(t for t in times if t > _latest_first_event(study.sample)) or times
     return replace(options, times=times)

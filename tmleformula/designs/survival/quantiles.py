@@ -51,12 +51,8 @@ class Steps:
 
     def quantiles(self, levels: Array) -> Array:
         """Where the curve is flat at a level, the middle of that stretch, as for a median."""
-        return (
-            np.asarray(
-                self.times[self.place(levels)] + self.times[self.place(levels + 2 * _ROUNDING)]
-            )
-            / 2
-        )
+        first, last = (self.times[self.place(levels + own)] for own in (0, 2 * _ROUNDING))
+        return np.asarray((first + last) / 2)
 
     def margins(self, levels: Array, reach: Array) -> Array:
         """How far the time moves while the risk moves by `reach`, and at least one step's length.

@@ -56,7 +56,9 @@ class Spells:
         """The parts of some rows that are at risk: (intervals, rows)."""
         starts = np.arange(float(self.n_intervals))[intervals, None]
         at_risk = (self.ends[rows] - starts).clip(0, 1)
-        return at_risk if self.enters is None else at_risk - (self.enters[rows] - starts).clip(0, 1)
+        if self.enters is not None:
+            at_risk -= (self.enters[rows] - starts).clip(0, 1)
+        return np.asarray(at_risk)
 
     def leaving_in(self, rows: Selection) -> Array:
         """The parts that leave."""

@@ -54,7 +54,7 @@ class Curve:
 
         blocks = row_blocks(np.flatnonzero(members), len(self.weighted.floors))
         survival = np.sum([*map_in_threads(total, blocks)], axis=0) / members.sum()
-        return np.maximum(-np.diff(survival, prepend=1), 0)
+        return np.asarray(np.maximum(-np.diff(survival, prepend=1), 0))
 
 
 def target_curve(weighted: WeightedArm, log_odds: Operand) -> Curve:

@@ -115,7 +115,8 @@ def _from_indicator(is_on: Array, is_known: Array, name: str, layout: Layout) ->
             f"The treatment {name} turns off: for {layout.who(units[row])} it is on in "
             f"{names[cohort[row]]}, and off in {names[layout.period[row]]}. It must stay on, for "
             "all of a unit's rows. For the effect of ever having been treated, give each unit's "
-            "first treated period."
+            "first treated period. If the past explains who is treated in each period, use "
+            "tmle_longitudinal."
         )
     return cohort
 

@@ -50,7 +50,7 @@ def usable_rows(
     if is_final:
         known[:-1] = False
 
-    is_measured = known.any(axis=1)[:, None]
+    is_measured = np.asarray(known.any(axis=1))[:, None]
     goes_on = is_whole & (known | ~is_measured)
     rows = is_whole.copy()
     rows[first + 1 :] &= np.logical_and.accumulate(goes_on[first:-1])

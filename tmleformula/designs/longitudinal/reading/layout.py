@@ -76,8 +76,8 @@ def by_cutting(
     units, causes = unit.codes[order], causes[order]
     is_first = np.diff(units, prepend=-1) != 0
     _check_in_order(unit, units, begins, ends, is_first)
-    events = np.cumsum(causes > 0) - (causes > 0)
-    is_after = events > events[is_first][units]
+    events: Array = np.cumsum(causes > 0) - (causes > 0)
+    is_after: Array = events > events[is_first][units]
     order, units, causes, begins, ends = (
         own[~is_after] for own in (order, units, causes, begins, ends)
     )

@@ -62,7 +62,9 @@ def read_cohort(
     names = source.column_names(data)
     lags = Lags(Scope(dict.fromkeys(names), caller))
     models = (request.outcome_model, request.treatment_model, request.missing_model)
-    formula, *written = map(lags.as_columns, (request.formula, *models))
+    formula, outcome_model, treatment_model, missing_model = map(
+        lags.as_columns, (request.formula, *models)
+    )
     texts = {name: lags.as_columns(own) for name, own in (strategies or {}).items()}
     scope = Scope(dict.fromkeys([*names, *lags.found]), caller)
     extras = {option: own for option, own in request.extras.items() if own is not None}
@@ -71,7 +73,9 @@ def read_cohort(
         for own in (shape.unit, shape.time, *request.by, *extras.values())
         if isinstance(own, str)
     ]
-    roles, *others = parse(formula, *written, scope, [*options, *lags.found])
+    roles, *others = parse(
+        formula, outcome_model, treatment_model, missing_model, scope, [*options, *lags.found]
+    )
     _check_roles(roles, others, options[0])
 
     used = [*columns_of((*roles.variables().values(), *roles.factors())), *options]
@@ -294,7 +298,9 @@ def _long_sample(settled: Settled, roles: Roles, reference: object, weights: str
             roles.outcome.label,
             treatment,
             None,
-            *(tuple(map(label, terms)) for terms in models.values()),
+            tuple(map(label, roles.outcome_terms)),
+            tuple(map(label, roles.treatment_terms)),
+            tuple(map(label, roles.missing_terms)),
             weights=weights,
             surv=roles.surv,
             wording=replace(wording, arms=treatment.levels),

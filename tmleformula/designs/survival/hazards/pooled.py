@@ -197,7 +197,9 @@ class HazardFit(Fit):
         task = models[0].likelihood.task
         parts = np.zeros((len(task.supplies), len(task.arm)))
         for model in models:
-            parts += model.offsets.values.mean(axis=1) * model.likelihood.cells.any(axis=1)[:, None]
+            parts += model.offsets.values.mean(axis=1) * model.likelihood.cells.any(
+                axis=1, keepdims=True
+            )
         return HazardFit(parts, is_cross_fitted=crossed, timeline=timeline, models=tuple(models))
 
 

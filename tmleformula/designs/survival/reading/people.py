@@ -16,6 +16,7 @@ _ENOUGH_PEOPLE = 20  # So many do not all show one pattern by chance.
 _NEVER = 0.001  # A chance that is too small to explain one.
 _MOST_ROWS = 10  # That a person has on average. Larger clusters of like rows are a cluster trial's.
 _PEOPLE = ("patient", "person", "subject", "participant", "usubjid", "ptid")
+_OVER_TIME = "tmle_longitudinal compares strategies for one, from a row for each period."
 _ONE_ROW = "Surv() needs one row for each person"
 
 
@@ -27,7 +28,7 @@ def check_one_row_each(sample: Sample) -> None:
         raise DataError(
             "Rows enter just where others end, so the table seems to have a row for each person "
             f"and period. {_ONE_ROW}. If the treatment changes within a person, that is a "
-            "treatment over time, which it cannot analyse."
+            f"treatment over time. {_OVER_TIME}"
         )
 
 
@@ -65,7 +66,8 @@ def _check_clusters(sample: Sample, follow_up: FollowUp) -> None:
             raise DataError(
                 f"{found} {sample.labels.treatment.name} changes within {changing:,} of them. That "
                 "is a treatment over time, which Surv() cannot analyse: with one row for each "
-                "person, the time survived while waiting for it would count as its effect."
+                "person, the time survived while waiting for it would count as its effect. "
+                f"{_OVER_TIME}"
             )
         raise DataError(
             f"{found} {_ONE_ROW}, with the covariates of the first, and the whole time and the "

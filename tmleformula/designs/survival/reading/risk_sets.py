@@ -35,7 +35,7 @@ def count_at_risk(follow_up: FollowUp, times: Array) -> Array:
 def departures(follow_up: FollowUp) -> tuple[Array, Array]:
     """Each row's `left_until`, in order, and the rows that are left as it goes, itself included."""
     times = np.sort(left_until(follow_up))
-    waiting = 0
+    waiting: Array | int = 0
     if follow_up.entry is not None:
         waiting = len(times) - np.sort(follow_up.entry).searchsorted(times, "right")
     return times, np.arange(len(times), 0, -1) - waiting
