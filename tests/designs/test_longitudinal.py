@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 DATA = long_table(dropout=0.2, weights=True, clusters=30)
 EVENTS = long_table(outcome="event", dropout=0.2)
 AS_IN_R = {"history": "all", "learner": "glm", "vcov": "eif", "estimand": "means"}
-WAGES = "lwage ~ union | educ + black + hisp + married + lag(lwage) + lag(union)"
+WAGES = "lwage ~ union | educ + black + hisp + union83 + married + last"
 
 
 def fit(formula="y ~ a | z + x", data=DATA, **options):
@@ -30,19 +30,20 @@ def fit(formula="y ~ a | z + x", data=DATA, **options):
 
 
 def of_wages(**options):
-    return fit(WAGES, wages(), unit="nr", time="year", **AS_IN_R, **options)
+    by_man = (data := wages()).groupby("nr")
+    data = data.assign(union83=by_man.union.transform("first"), last=by_man.lwage.shift())
+    return fit(WAGES, data.query("year > 1983"), unit="nr", time="year", **AS_IN_R, **options)
 
 
 def test_with_its_settings_it_is_rs_ltmle():
     """The values are those of ltmle 1.3, with the settings of docs/coming-from.md."""
     res = of_wages(
-        strategies={"always": 1, "never": 0, "low": "lag(lwage) < 1.5"},
+        strategies={"always": 1, "never": 0, "low": "last < 1.5"},
         propensity_bound=0.01,
         family="binomial",
     )
     assert_allclose(res.params, [1.914571, 1.863904, 1.884904], atol=1e-6)
     assert_allclose(res.bse, [0.057501, 0.026222, 0.051730], atol=1e-6)
-    assert "1983 only as history" in dict(res.summary().facts)["Periods"]
 
 
 def test_it_is_near_rs_lmtp():
@@ -214,7 +215,9 @@ def test_curves_and_ratios_are_those_of_the_means():
         res.with_estimand("rr").params, means.estimate[1::2] / means.estimate[::2].values
     )
     assert (curves.band_high > curves.conf_high).all()
-    assert_same(fit("Surv(t, y) ~ a | z + x", EVENTS, times=2), res.t_test([1, 0]))
+    assert_same(
+        *(fit("Surv(t, y) ~ a | z + x", own, times=2) for own in (EVENTS, EVENTS.query("t < 3")))
+    )
 
 
 def test_a_subgroup_is_its_own_call():
@@ -225,17 +228,47 @@ def test_a_subgroup_is_its_own_call():
 
 
 def test_learners_have_folds_of_whole_units():
-    from sklearn.tree import DecisionTreeClassifier  # It would look up a unit by its w.
+    from sklearn.dummy import DummyClassifier
 
     plain, learned = fit(data=long_table()), fit(data=long_table(), learner="super", folds=2)
     assert learned.params.item() == approx(plain.params.item(), abs=0.6 * plain.bse.item())
     assert learned.bse.item() == approx(plain.bse.item(), rel=0.25)
-    data = DATA.assign(a=(DATA.id + DATA.t * (DATA.id % 3 == 0)) % 2)  # w tells who switches.
-    res = fit(
-        "y ~ a | w", data, learner={"treatment": DecisionTreeClassifier()}, treatment_model="w"
-    )
-    chances = res._analyses[0].parts[0].models.treatment
-    assert np.corrcoef(chances.values[2, 1], chances.happened[2])[0, 1] < 0.7
+
+    class Forgetful(DummyClassifier):
+        def fit(self, x, y):
+            self.seen_ = set(x[:, 0])
+            return super().fit(x, y)
+
+        def predict_proba(self, x):
+            assert self.seen_.isdisjoint(x[:, 0])  # Each unit has its own z.
+            return super().predict_proba(x)
+
+    assert fit(learner={"treatment": Forgetful()}, treatment_model="z").bse.item() > 0
+
+
+def test_the_weights_undo_dropout():
+    data = long_table(n=20_000)
+    leaves = np.random.default_rng(0).random(len(data)) < 0.5 / (1 + np.exp(-data.y))
+    seen = data[(leaves.groupby(data.id).cumsum() - leaves) == 0]
+    options = {"estimand": "means", "outcome_model": "a"}
+    whole, found = fit(data=data, **options), fit(data=seen, **options)
+    assert (np.abs(found.params - whole.params) < 2 * found.bse).all()
+    assert (
+        whole.params - fit(data=seen, missing_model="1", **options).params > 3 * found.bse
+    ).all()
+
+
+@pytest.mark.parametrize("history", [1, "all"])
+def test_a_period_that_serves_only_as_history_is_adjusted_for(history):
+    rng, y, rows = np.random.default_rng(0), np.zeros(5000), []
+    for t in range(3):  # The treatment has no effect, and follows the last outcome.
+        a, y = rng.random(5000) < 1 / (1 + np.exp(-y)), y + rng.normal(size=5000)
+        rows.append(
+            pd.DataFrame({"id": range(5000), "t": t, "m": rng.normal(size=5000), "a": a, "y": y})
+        )
+    res = fit("y ~ a | m + lag(m)", pd.concat(rows), history=history)
+    assert abs(res.params.item()) < 3 * res.bse.item() < 0.4
+    assert "with 0 only as history" in dict(res.summary().facts)["Periods"]
 
 
 def test_results_pool_and_pickle():

@@ -40,10 +40,23 @@ def test_ordinary_tables_give_the_clean_ones_result(data):
 
 
 def test_a_row_without_its_lag_serves_only_as_history():
-    by_hand = DATA.assign(before=DATA.groupby("id").x.shift(2)).query("t > 2")
-    res = fit("y ~ a | z + x + lag(x, 2)")
-    assert_same(res, fit("y ~ a | z + x + before", by_hand))
-    assert not res.notes
+    by_hand = DATA.assign(before=DATA.groupby("id").x.shift(2))
+    models = {"outcome_model": "a + x + {}", "treatment_model": "{}", "missing_model": "{}"}
+    found, expected = (
+        fit(data=data, history="all", **{name: own.format(term) for name, own in models.items()})
+        for data, term in ((DATA, "lag(x, 2)"), (by_hand.query("t > 2"), "before"))
+    )
+    assert_same(found, expected)
+    assert found.notes[0].startswith(f"{400 - found.nobs} units ended before t = 3")
+    filled = by_hand.fillna(0)
+    assert_same(fit("y ~ a | x + lag(x, 2).fillna(0)"), fit("y ~ a | x + before", filled))
+
+
+def test_a_baseline_visit_has_no_treatment():
+    data = long_table(n=400, periods=4)
+    res = fit(data=data.assign(a=data.a.mask(data.t == 1)))
+    assert res.params.item() == pytest.approx(fit(data=data).params.item(), abs=res.bse.item())
+    assert "from t = 2 on" in dict(res.summary().facts)["Population"]
 
 
 @pytest.mark.parametrize("column", [None, "x", "a"])
@@ -66,7 +79,7 @@ def test_an_outcome_that_is_measured_only_at_the_end():
     repeated = fit(data=final.assign(y=final.groupby("id").y.transform("max")))
     assert_same(repeated, fit(data=final))
     assert "read as the last period's" in dict(repeated.summary().facts)["Order in a row"]
-    with pytest.raises(TMLEError, match="no period with an outcome. Those are t = 4"):
+    with pytest.raises(TMLEError, match="no period with an outcome.* among t = 4"):
         fit(data=final, times=3)
 
 
@@ -106,6 +119,8 @@ def test_starts_and_stops_are_cut_into_periods():
     assert_same(
         fit(data=early, **cut), fit(SURV, EVENTS.assign(y=EVENTS.y.mask(is_early)), times=[2, 4])
     )
+    with pytest.raises(TMLEError, match="whether it ever came"):
+        fit(data=spells.assign(y=spells.groupby("id").y.transform("max")), **cut)
     with pytest.raises(TMLEError, match="has two rows that overlap"):
         fit(data=spells.assign(stop=spells.stop + 1), **cut)
 
@@ -132,6 +147,10 @@ def test_several_levels_are_each_a_strategy():
         ),
         ({"formula": "Surv(w, y) ~ a", "data": EVENTS}, "must be the column of periods"),
         ({"formula": "Surv(w, t, y) ~ a", "data": EVENTS}, "every="),
+        ({"formula": "y ~ lag(a)"}, "is for covariates and rules"),
+        ({"data": EVENTS}, r"Write the outcome as Surv\(t, y\)"),
+        ({"data": DATA.assign(x=DATA.x.mask(DATA.t == 2 + DATA.id % 2))}, "forward.*impute"),
+        ({"formula": SURV, "data": EVENTS.assign(x=EVENTS.x.mask(EVENTS.y == 1))}, "understate"),
         ({"formula": "y ~ a | C(id)"}, "is the unit"),
         ({"formula": "y + x ~ a"}, "one outcome"),
         ({"formula": "y ~ a | lag(x + z)"}, "takes one column"),

@@ -10,8 +10,9 @@ from typing import Any
 from tmleformula import options
 from tmleformula.api.record import with_record
 from tmleformula.designs.longitudinal.analysis import analyse
+from tmleformula.designs.longitudinal.reading.placing import Shape
 from tmleformula.designs.longitudinal.reading.strategies import checked_strategies
-from tmleformula.designs.longitudinal.reading.table import Shape, read_cohort
+from tmleformula.designs.longitudinal.reading.table import read_cohort
 from tmleformula.designs.longitudinal.result import LongitudinalResult
 from tmleformula.errors import TMLEError
 from tmleformula.keywords import checking_keywords
@@ -147,7 +148,7 @@ def tmle_longitudinal(
     with computing():
         data = source.with_index_levels(data, [unit, time, *request.by])
         names = ChainMap(dict(caller.f_locals), caller.f_globals)
-        reading = read_cohort(request, shape, checked_strategies(strategies), data, names)
-        result = LongitudinalResult._of(analyse(reading, asked, times, depth))
+        reading = read_cohort(request, shape, checked_strategies(strategies), times, data, names)
+        result = LongitudinalResult._of(analyse(reading, asked, depth))
     warn_of_poor_overlap(result)
     return result

@@ -5,10 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from tmleformula.designs.longitudinal.checking import with_checked_models
 from tmleformula.designs.longitudinal.cohort import Cohort
@@ -17,10 +13,9 @@ from tmleformula.designs.longitudinal.history import History, with_history
 from tmleformula.designs.longitudinal.models import Models
 from tmleformula.designs.longitudinal.reading.table import Reading
 from tmleformula.designs.longitudinal.support import Following
-from tmleformula.errors import DataError, EstimationError, TMLEError, listed
+from tmleformula.errors import EstimationError, TMLEError
 from tmleformula.inference.estimate import Estimate, Rule, stack
 from tmleformula.inference.sources import FromInfluence, infer
-from tmleformula.sample.columns import level_name
 from tmleformula.sample.variables import Variable
 from tmleformula.study.analysis import joined_groups, naming_group
 from tmleformula.study.contract import Options, without_error
@@ -50,8 +45,11 @@ class Part:
 class Analysis:
     reading: Reading
     options: Options
-    horizons: tuple[int, ...]  # Periods.
     parts: tuple[Part, ...]
+
+    @property
+    def horizons(self) -> tuple[int, ...]:
+        return self.reading.horizons
 
     def inference(self, by_group: Sequence[Estimate] | None = None) -> FromInfluence:
         """The estimand, from each subgroup's means."""
@@ -68,9 +66,9 @@ class Analysis:
         return infer(joined_groups(found, self.reading.groups))
 
 
-def analyse(reading: Reading, options: Options, times: Any, depth: int | None) -> Analysis:
-    whole, groups = reading.cohort, reading.groups
-    horizons, parts = _horizons(whole, times), []
+def analyse(reading: Reading, options: Options, depth: int | None) -> Analysis:
+    whole, groups = reading.whole, reading.groups
+    horizons, parts = reading.horizons, []
     check_estimand(whole, options)
     for group, units in enumerate([None] if groups is None else groups.rows()):
         cohort = whole
@@ -81,14 +79,16 @@ def analyse(reading: Reading, options: Options, times: Any, depth: int | None) -
             )
         with naming_group(cohort.rows):
             cohort = cohort if depth is None else with_history(cohort, depth)
-            history, models = with_checked_models(cohort, depth, options.learning)
+            history, models = with_checked_models(
+                History(cohort, cohort.since(reading.first), depth), options.learning
+            )
             followings = _followings(history, models, options)
             for following in followings:
                 check_followed(following, horizons[-1])
             means = means_by(partial(by_sequence, options=options), followings, horizons)
             shares = tuple(float(own.unrepresented(horizons[-1]).sum()) for own in followings)
             parts.append(Part(history, models, means, shares))
-    return Analysis(reading, options, horizons, tuple(parts))
+    return Analysis(reading, options, tuple(parts))
 
 
 def _followings(history: History, models: Models, options: Options) -> list[Following]:
@@ -131,35 +131,6 @@ def checked_inference(analysis: Analysis) -> FromInfluence:
             f"strategies are the same, or {cohort.rows.labels.outcome} is for all who follow them."
         )
     return inference
-
-
-def _horizons(cohort: Cohort, times: Any) -> tuple[int, ...]:
-    """The periods that `times` names. By default the last one that has an outcome."""
-    measured = np.flatnonzero(cohort.is_measured).tolist()
-    if times is None:
-        return (measured[-1],)
-    values, found = cohort.periods.values[cohort.first :], set()
-    names = {cohort.name(period): period for period in measured}
-    for time in list(times) if pd.api.types.is_list_like(times) else [times]:
-        if isinstance(time, pd.Timedelta | np.timedelta64) and cohort.periods.are_numbers:
-            time = pd.Timedelta(time) / pd.Timedelta(days=1)
-        period = names.get(level_name(time))
-        if period is None and cohort.periods.are_numbers and isinstance(time, float | np.floating):
-            period = next(
-                (t for t in measured if np.isclose(values[t], time, rtol=1e-6, atol=0)), None
-            )
-        if period is None and isinstance(time, pd.Timestamp | np.datetime64):
-            period = next((t for t in measured if values[t] == time), None)
-        if period is None:
-            shown = [*names] if len(names) <= 8 else [*[*names][:4], "...", [*names][-1]]
-            raise DataError(
-                f"times holds {level_name(time)}, which is no period with an outcome. Those are "
-                f"{cohort.periods.column} = {listed(shown, 8)}."
-            )
-        found.add(period)
-    if not found:
-        raise TMLEError("times must name at least one period.")
-    return tuple(sorted(found))
 
 
 def compare(analysis: Analysis) -> dict[str, FromInfluence]:

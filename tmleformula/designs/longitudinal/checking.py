@@ -17,14 +17,19 @@ from tmleformula.sample.record import Sample
 from tmleformula.study.checking import MOST_TERMS, ROWS_PER_TERM, Fitted, checked, excusing_glms
 
 
-def with_checked_models(
-    cohort: Cohort, depth: int | None, learning: Learning
-) -> tuple[History, Models]:
+def with_checked_models(plain: History, learning: Learning) -> tuple[History, Models]:
     """The checks look at the weights' models, and at that of a period's own outcome."""
-    on_all_rows, fits = learning.on_all_rows(), dict[int, tuple[History, Models]]()
+    cohort, on_all_rows, fits = (
+        plain.cohort,
+        learning.on_all_rows(),
+        dict[int, tuple[History, Models]](),
+    )
 
     def refit(rows: Sample) -> Fitted:
-        history, fitter = History(replace(cohort, rows=rows), depth), Fitter(cohort, on_all_rows)
+        history, fitter = (
+            replace(plain, cohort=replace(cohort, rows=rows)),
+            Fitter(cohort, on_all_rows),
+        )
         fits[id(rows.labels)] = history, (models := fit_models(history, fitter))
         found = [
             (_looked_at(cohort, own.periods, own.units), own.nuisances)
@@ -39,7 +44,7 @@ def with_checked_models(
             rows, _ = checked(rows, refit, wanted, lambda: _rooms(cohort))
             if learning.folds is None:
                 return fits[id(rows.labels)]
-    history = History(replace(cohort, rows=rows), depth)
+    history = replace(plain, cohort=replace(cohort, rows=rows))
     return history, fit_models(history, Fitter(cohort, learning))
 
 
@@ -56,10 +61,11 @@ def _looked_at(cohort: Cohort, periods: Array, units: Array) -> Sample:
 
 
 def _outcome_model(history: History, fitter: Fitter) -> tuple[Sample, Nuisances]:
-    """For an event all periods are pooled, as each has few. Else it is the last period's."""
+    """For an event all periods are pooled, as each has few. Else it is the last well-filled one."""
     cohort, is_fitted = history.cohort, history.cohort.has_outcome.copy()
     if not cohort.is_survival or history.depth is None:
-        is_fitted[: np.flatnonzero(cohort.is_measured)[-1]] = False
+        sizes = is_fitted.sum(axis=1)
+        is_fitted &= np.arange(len(sizes))[:, None] == np.flatnonzero(2 * sizes >= sizes.max())[-1]
     else:
         is_fitted &= (cohort.outcome == 1).any(axis=1)[:, None]
     periods, units = np.nonzero(is_fitted)

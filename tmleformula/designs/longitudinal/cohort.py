@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from tmleformula.sample.record import Sample
 
 @dataclass(frozen=True)
 class Cohort:
-    """Its arrays are (periods, units), from the first period that is not only history."""
+    """Its arrays are (periods, units)."""
 
     rows: Sample  # By period, and then by unit. For Surv(), the outcome is how the period ended.
     is_present: Array
@@ -26,7 +27,7 @@ class Cohort:
     unit: Grouping
     weights: Array  # (units,)
     periods: Periods
-    first: int
+    first: int  # Among those, its own first.
     strategies: Sequence[Strategy]
     every: float | None
     is_final: bool  # Whether the table repeated one outcome in all of a unit's rows.
@@ -99,6 +100,17 @@ class Cohort:
     def goes_on(self) -> Array:
         """Whether it could then have a row in the next."""
         return np.asarray(self.is_seen & (self.ended == 0))
+
+    def since(self, first: int) -> Cohort:
+        """Without the first periods, in which every unit is present."""
+        if not first:
+            return self
+        rows = np.arange(first * self.n_units, self.rows.n_rows)
+        strategies = [replace(own, plans=own.plans[:, rows]) for own in self.strategies]
+        grids: dict[str, Any] = {
+            name: getattr(self, name)[first:] for name in ("is_present", "has_outcome")
+        }
+        return replace(self, rows=self.rows.take(rows), first=first, strategies=strategies, **grids)
 
     def take(self, units: Array) -> Cohort:
         rows = self.latest[:, units][self.is_present[:, units]]

@@ -69,10 +69,11 @@ def describe(analysis: Analysis, inference: FromInfluence) -> Caption:
     who = f"all units{f', within each level of {listed(groups.columns)}' if groups else ''}"
     who += f", weighted by {labels.weights}" if labels.weights else ""
     what += f" each period{f', against {cohort.strategies[0].name}' * is_contrast}"
+    since = f" from {cohort.when(0)} on" if cohort.first else ""
     facts = (
         (
             "Population",
-            f"{what}, had {who} followed each strategy",
+            f"{what}, had {who} followed each strategy{since}",
         ),
         ("Strategies", _strategies(cohort)),
         *_reading_facts(cohort),
@@ -119,7 +120,7 @@ def _reading_facts(cohort: Cohort) -> Iterator[Fact]:
         periods = f"{cohort.n_periods} of length {cohort.every:g}, each named by its end"
         periods += ", with the values in force at its start"
     if cohort.first:
-        periods += f". {listed(cohort.periods.names[: cohort.first])} only as history"
+        periods += f", with {listed(cohort.periods.names[: cohort.first])} only as history"
     yield "Periods", periods
     order = "the covariates, then the treatment, then the outcome"
     if cohort.is_final:

@@ -84,19 +84,31 @@ class History:
     of each period's past.
     """
 
-    cohort: Cohort
+    whole: Cohort  # With any periods that serve only as history.
+    cohort: Cohort  # From the first in which the strategies act.
     depth: int | None
 
     def is_default(self, model: str) -> bool:
         return model in self.cohort.rows.labels.wording.defaults
 
     def _dummies(self, arm: Array) -> Array:
+        """With those of the periods that serve only as history."""
+        arm = np.vstack([self.whole.arm[: self.cohort.first], arm])
         return np.asarray(arm == np.arange(1, self.cohort.rows.n_arms)[:, None, None])
 
     def earlier_treatments(self, arm: Array) -> Array:
         """(columns, periods, units)"""
         assert self.depth is not None
-        return summaries(self._dummies(arm), self.depth)
+        return np.ascontiguousarray(
+            summaries(self._dummies(arm), self.depth)[:, self.cohort.first :]
+        )
+
+    @property
+    def previous(self) -> Array:
+        """Each unit's level in the period before, or -1 where none is known: (periods, units)."""
+        before = self.whole.arm[self.cohort.first - 1]
+        is_known = self.cohort.first and np.ptp(before) > 0
+        return np.vstack([before if is_known else np.full_like(before, -1), self.cohort.arm[:-1]])
 
     @cached_property
     def treatments(self) -> Array:
@@ -109,11 +121,11 @@ class History:
         return (self.treatments if arm is None else self.earlier_treatments(arm))[:, period]
 
     def _whole_past(self, design: Design, period: int, rows: Selection) -> Design:
-        columns, values = _varying(self.cohort)
+        (columns, values), now = _varying(self.whole), self.cohort.first + period
         found = [
-            (_earlier(c, period - t), own[t])
-            for t in range(period)
-            for c, own in zip(columns, values, strict=True)
+            (_earlier(column, now - then), own[then])
+            for then in range(now)
+            for column, own in zip(columns, values, strict=True)
         ]
         if not found:
             return design

@@ -105,11 +105,10 @@ class Models:
 
 def fit_models(history: History, fitter: Fitter) -> Models:
     cohort = history.cohort
-    previous = np.vstack([np.full(cohort.n_units, -1, np.int8), cohort.arm[:-1]])
     by_arm = cohort.arm * bool(cohort.rows.labels.wording.missing_by)
     is_next = np.vstack([cohort.is_present[1:], cohort.goes_on[-1:]])
     return Models(
-        _chances(history, fitter, "treatment", cohort.arm, cohort.is_present, previous),
+        _chances(history, fitter, "treatment", cohort.arm, cohort.is_present, history.previous),
         _chances(history, fitter, "missing outcome", cohort.is_seen, cohort.is_present, by_arm),
         _chances(history, fitter, "dropout", is_next, cohort.goes_on, by_arm),
     )

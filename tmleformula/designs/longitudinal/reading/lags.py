@@ -15,7 +15,8 @@ from tmleformula.formula.expression import STRING, Scope
 
 _LAG = re.compile(
     rf"{STRING}|`[^`]*`|(?<![\w.])(?P<call>lag\()"
-    r"(?:\s*(?P<name>[\w.]+|`[^`]*`)\s*(?:,\s*(?P<back>[1-9]\d*)\s*)?\))?"
+    r"(?:\s*(?P<name>[\w.]+|`[^`]*`)\s*(?:,\s*(?P<back>[1-9]\d*)\s*)?\)"
+    r"(?P<filled>\.fillna\([^()]*\))?)?"
 )
 
 
@@ -40,7 +41,7 @@ class Lags:
             column, back = self.scope.require(match["name"].strip("`")), int(match["back"] or 1)
             name = f"lag({column})" if back == 1 else f"lag({column}, {back})"
             self.found[name] = (column, back)
-            return f"`{name}`"
+            return f"I(`{name}`{match['filled']})" if match["filled"] else f"`{name}`"
 
         return _LAG.sub(rewritten, text) if isinstance(text, str) else text
 
@@ -51,3 +52,19 @@ def lagged(column: pd.Series[Any], grid: Array, back: int) -> pd.Series[Any]:
     earlier[back:] = grid[: max(len(grid) - back, 0)]
     own = column.astype("boolean") if column.dtype == bool else column
     return pd.Series(pd.api.extensions.take(own.array, earlier[grid >= 0], allow_fill=True))
+
+
+def without_blank_periods(column: pd.Series[Any], periods: Array, count: int) -> pd.Series[Any]:
+    """In each of the first periods, a column that nobody has gets one middling value.
+
+    The rest of those rows can then serve as history.
+    """
+    is_known = column.notna().to_numpy()
+    is_blank = (periods < count) & (np.bincount(periods, is_known) == 0)[periods]
+    if not (is_blank.any() and is_known.any()):
+        return column
+    known = column[is_known]
+    ordered = known.sort_values(
+        key=None if known.dtype.kind in "biufmM" else lambda own: own.astype(str)
+    )
+    return column.mask(is_blank, ordered.iloc[len(ordered) // 2])

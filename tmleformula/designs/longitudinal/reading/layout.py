@@ -48,15 +48,21 @@ def _to_the_event(layout: Layout, causes: Array) -> Layout:
     """Without the rows that follow a unit's first event."""
     has_event, is_row = causes > 0, layout.grid >= 0
     is_after = is_row & (has_event.cumsum(axis=0) > has_event)
-    goes_on = is_after.any(axis=0)
-    if goes_on.sum() >= _ENOUGH_UNITS and (has_event == is_row)[:, goes_on].all():
-        raise DataError(
-            f"The event is 1 in all the rows of {layout.who(int(goes_on.argmax()))} and of "
-            f"{goes_on.sum() - 1:,} other units, so it seems to say whether it ever came. It must "
-            "be 1 only in the period in which it came."
-        )
+    goes_on = np.asarray(is_after.any(axis=0))
+    _check_event_is_dated(layout.unit, goes_on, (has_event == is_row).all(axis=0))
     grid = np.where(is_after, -1, layout.grid)
     return replace(layout, grid=grid, causes=causes * ~is_after, notes=_noted(is_after))
+
+
+def _check_event_is_dated(unit: Grouping, goes_on: Array, is_in_all_rows: Array) -> None:
+    """For each unit, whether it has rows after its event, and whether all its rows show one."""
+    if goes_on.sum() >= _ENOUGH_UNITS and is_in_all_rows[goes_on].all():
+        raise DataError(
+            f"The event is 1 in all the rows of {unit.name} = "
+            f"{level_name(unit.labels[int(goes_on.argmax())])} and of {goes_on.sum() - 1:,} other "
+            "units, so it seems to say whether it ever came. It must be 1 only in the row in which "
+            "it did."
+        )
 
 
 def _noted(is_after: Array) -> tuple[str, ...]:
@@ -78,6 +84,9 @@ def by_cutting(
     _check_in_order(unit, units, begins, ends, is_first)
     events: Array = np.cumsum(causes > 0) - (causes > 0)
     is_after: Array = events > events[is_first][units]
+    _check_event_is_dated(
+        unit, np.bincount(units, is_after) > 0, np.bincount(units, causes == 0) == 0
+    )
     order, units, causes, begins, ends = (
         own[~is_after] for own in (order, units, causes, begins, ends)
     )

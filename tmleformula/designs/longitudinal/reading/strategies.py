@@ -70,6 +70,14 @@ def read_rules(
                     f"The strategy {name!r} uses {column}, but a row's outcome comes after its "
                     f"treatment. For the last period's, write lag({column})."
                 )
+            if (
+                column not in known
+                and roles.surv
+                and column in columns_of((*roles.variables().values(),))
+            ):
+                raise FormulaError(
+                    f"The strategy {name!r} uses {column}, which is a part of Surv()."
+                )
             if column not in known and lags.found.get(column, [None])[0] not in has_history:
                 raise FormulaError(
                     f"The strategy {name!r} uses {column}, which the models would not see. Add "

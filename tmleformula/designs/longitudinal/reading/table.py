@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,25 +12,32 @@ import pandas as pd
 
 from tmleformula.designs.longitudinal.cohort import Cohort
 from tmleformula.designs.longitudinal.reading import layout as layouts
-from tmleformula.designs.longitudinal.reading.follow_up import Usable, on_grid, usable_rows
-from tmleformula.designs.longitudinal.reading.lags import Lags, lagged
+from tmleformula.designs.longitudinal.reading.follow_up import (
+    Usable,
+    first_period,
+    on_grid,
+    usable_rows,
+)
+from tmleformula.designs.longitudinal.reading.horizons import named_periods, not_a_horizon
+from tmleformula.designs.longitudinal.reading.lags import Lags, lagged, without_blank_periods
+from tmleformula.designs.longitudinal.reading.placing import Shape, read_layout
 from tmleformula.designs.longitudinal.reading.strategies import plan, read_rules
-from tmleformula.designs.survival.reading.causes import read_causes
-from tmleformula.designs.survival.reading.outcome import read_time
-from tmleformula.errors import DataError, FormulaError, TMLEError, counted
-from tmleformula.formula.expression import Expression, Scope
+from tmleformula.errors import DataError, FormulaError, counted
+from tmleformula.formula.expression import Expression, Scope, quoted
 from tmleformula.formula.matrix import DesignBuilder
 from tmleformula.formula.parse import parse
+from tmleformula.formula.quoting import as_code
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.table import Table
 from tmleformula.formula.terms import columns_of, label
-from tmleformula.inference.units import Grouping, SamplingDesign, Units
-from tmleformula.sample import checks, source, variables
+from tmleformula.inference.units import SamplingDesign, Units
+from tmleformula.sample import source, variables
 from tmleformula.sample.build import Groups, read_groups, wording_of
+from tmleformula.sample.cells import MIN_ARM_ROWS
 from tmleformula.sample.columns import Read, gappy_integers, level_name, read_column
-from tmleformula.sample.periods import distinct, read_periods
+from tmleformula.sample.periods import distinct
 from tmleformula.sample.record import Labels, Sample
-from tmleformula.sample.rows import find_gaps, tally
+from tmleformula.sample.rows import Gaps, find_gaps
 from tmleformula.sample.sampling import read_units, row_weights, sampling_notes
 from tmleformula.sample.settle import Extra, Request, Settled, settle_roles
 
@@ -37,25 +45,23 @@ _CAUSE = "\0cause"  # The column of how each period ended, which stands in for S
 
 
 @dataclass(frozen=True)
-class Shape:
-    """The arguments that say how the table is laid out."""
-
-    unit: str
-    time: str | None
-    every: float | None
-
-
-@dataclass(frozen=True)
 class Reading:
-    cohort: Cohort
+    whole: Cohort  # Up to the last horizon.
+    first: int  # The periods before it serve only as history.
+    horizons: tuple[int, ...]  # Counted from that one.
     groups: Groups | None  # Its codes are the units'.
     notes: tuple[str, ...]
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        return self.whole.since(self.first)
 
 
 def read_cohort(
     request: Request,
     shape: Shape,
     strategies: Mapping[str, Any] | None,
+    times: Any,
     data: Any,
     caller: Mapping[str, Any],
 ) -> Reading:
@@ -76,7 +82,7 @@ def read_cohort(
     roles, *others = parse(
         formula, outcome_model, treatment_model, missing_model, scope, [*options, *lags.found]
     )
-    _check_roles(roles, others, options[0])
+    _check_roles(roles, others, options[0], lags)
 
     used = [*columns_of((*roles.variables().values(), *roles.factors())), *options]
     used = [lags.found.get(name, [name])[0] for name in [*used, *lags.found] if name != ARM]
@@ -85,7 +91,7 @@ def read_cohort(
         extras[option] = scope.require(own) if isinstance(own, str) else option + "="
         if not isinstance(own, str):
             series[extras[option]] = source.aligned(own, option, data, index)
-    layout = _layout(series, roles, shape, scope)
+    layout = read_layout(series, roles, shape, scope)
     labels = {
         level_name(own)
         for name in roles.treatment.columns
@@ -104,11 +110,22 @@ def read_cohort(
         plain = replace(roles, outcome=Expression.of_column(_CAUSE), surv=None)
     scope = Scope(dict.fromkeys(columns), caller)
     reads = {name: read_column(own, name) for name, own in columns.items()}
-    usable = _usable(layout, plain, rules, reads, [*request.by, *extras.values()], lags, scope)
+    horizons = named_periods(layout.periods, times)
+    needed = _needed(plain, rules, [*request.by, *extras.values()])
+    gaps, backs = find_gaps(needed, reads, scope), {n: back for n, (_, back) in lags.found.items()}
+    if first := first_period(layout, gaps, backs):
+        period = np.nonzero(layout.grid >= 0)[0]
+        for name in gaps:
+            columns[name] = without_blank_periods(columns[name], period, first)
+            reads[name] = read_column(columns[name], name)
+        gaps = find_gaps(needed, reads, scope)
+    periods = range(first, max(horizons, default=len(layout.periods) - 1) + 1)
+    usable = _usable(layout, plain, reads, gaps, periods, scope)
+    horizons = _with_outcomes(layout, usable, horizons, first)
 
-    is_kept, weights = usable.rows[usable.first].copy(), extras.get("weights")
+    is_kept, weights = usable.rows[first].copy(), extras.get("weights")
     by_unit = {
-        name: _of_units(reads[name], name, layout, usable)
+        name: _of_units(reads[name], name, layout, usable, first)
         for name in dict.fromkeys([*extras.values(), *request.by])
     }
     notes = [*layout.notes, *usable.notes]
@@ -118,6 +135,7 @@ def read_cohort(
         )
         is_kept &= ~is_zero
     is_used, units = usable.rows & is_kept, np.flatnonzero(is_kept)
+    is_used[horizons[-1] + 1 :] = False
     kept = np.flatnonzero(is_used[layout.grid >= 0])
     frame = pd.DataFrame(columns, copy=False)
     frame = frame if len(kept) == len(frame) else frame.iloc[kept]
@@ -143,13 +161,13 @@ def read_cohort(
     table = replace(settled.table, columns=in_rules, integers=gappy_integers(reads))
     cohort = Cohort(
         rows=sample,
-        is_present=is_used[usable.first :, units],
-        has_outcome=usable.has_outcome[usable.first :, units],
+        is_present=is_used[: horizons[-1] + 1, units],
+        has_outcome=usable.has_outcome[: horizons[-1] + 1, units],
         units=read_units(of_units),
         unit=layout.unit,
         weights=row_weights(of_units),
         periods=layout.periods,
-        first=usable.first,
+        first=0,
         strategies=plan(
             strategies, rules, (roles.treatment, sample.labels.treatment), table, sample.arm
         ),
@@ -157,16 +175,28 @@ def read_cohort(
         is_final=usable.is_final,
     )
     notes += [*settled.notes, *sample.labels.treatment.notes, *sampling_notes(cohort.units)]
-    return Reading(cohort, read_groups(of_units, request.by), tuple(notes))
+    _check_is_no_event(cohort)
+    return Reading(
+        cohort,
+        first,
+        tuple(own - first for own in horizons),
+        read_groups(of_units, request.by),
+        tuple(notes),
+    )
 
 
-def _check_roles(roles: Roles, others: Sequence[Roles], unit: str) -> None:
+def _check_roles(roles: Roles, others: Sequence[Roles], unit: str, lags: Lags) -> None:
     if others or roles.instrument is not None:
         raise FormulaError(
             "tmle_longitudinal takes one outcome and one treatment, and no instrument."
         )
     if roles.surv is not None and roles.surv.start is not None:
         raise FormulaError("start= cannot apply: strategies start with the table's first period.")
+    if lags.found.keys() & {*columns_of((*roles.variables().values(),))}:
+        raise FormulaError(
+            "lag() is for covariates and rules. A row's treatment acts on that row's outcome and "
+            "on all later ones, so write both as they are."
+        )
     if unit in columns_of((*roles.factors(),)):
         raise FormulaError(
             f"{unit} is the unit, and cannot be a covariate. Each unit's own past takes the place "
@@ -174,96 +204,70 @@ def _check_roles(roles: Roles, others: Sequence[Roles], unit: str) -> None:
         )
 
 
-def _layout(
-    series: Mapping[str, pd.Series[Any]], roles: Roles, shape: Shape, scope: Scope
-) -> layouts.Layout:
-    surv, unit, time = (
-        roles.surv,
-        scope.require(shape.unit),
-        shape.time and scope.require(shape.time),
+def _needed(
+    roles: Roles, rules: Mapping[str, Expression], options: Sequence[str]
+) -> list[Expression]:
+    """What a row must have, but for its outcome."""
+    factors = (
+        f.substituted(Expression.of_column(ARM), roles.treatment.core()) for f in roles.factors()
     )
-    is_cut = surv is not None and surv.entry is not None
-    if is_cut != (shape.every is not None) or (is_cut and time):
-        raise TMLEError(
-            "Rows with a start and a stop take Surv(start, stop, event) and every=, which is the "
-            "length of a period. A row for each period takes time=, and no every=."
-        )
-    if surv is not None and not is_cut:
-        time = time or surv.time.column
-        if time is None or surv.time.column != time:
-            raise FormulaError(
-                f"The time in Surv() must be the column of periods, and is {surv.time.label}. The "
-                "event is 1 in the row of the period in which it came, and 0 in the others."
-            )
-    if not (is_cut or time) or time == unit:
-        raise TMLEError("time= must name the column of periods, which is not the unit's.")
-    parts = [Expression.of_column(own) for own in (unit, time) if own]
-    parts += [own for own in (surv.time, surv.entry) if own] if surv else []
-    events = [roles.outcome, *(surv.competing or ())] if surv else []
-    reads = {name: read_column(series[name], name) for name in columns_of((*parts, *events))}
-    if not len(series[unit]):
-        raise DataError("The table has no rows.")
-    if gaps := find_gaps(parts, reads, scope):
-        raise DataError(
-            f"Every row needs its unit and its time, and values are missing in {tally(gaps)}."
-        )
-    checks.check_not_rounded(reads[unit].values, unit, was_single=reads[unit].was_single)
-    units, size = Grouping(unit, *distinct(reads[unit])), len(series[unit])
-    table = Table(
-        {name: own.on_rows(None) for name, own in reads.items()},
-        size,
-        size,
-        scope,
-        gappy_integers(reads),
-    )
-    causes = None
-    if surv is not None:
-        known = np.flatnonzero(
-            ~np.any([np.zeros(size, bool), *find_gaps(events, reads, scope).values()], axis=0)
-        )
-        causes = np.full(size, np.nan)
-        causes[known] = read_causes(surv, roles.outcome, table.take(known), np.full(1, np.inf))
-        if surv.entry is not None and shape.every is not None:
-            if len(known) < size:
-                raise DataError(
-                    f"{roles.outcome.label} is missing in {counted(size - len(known), 'row')}."
-                )
-            starts, stops = (
-                read_time(own, roles.outcome, table, has_entry=True)
-                for own in (surv.entry, surv.time)
-            )
-            return layouts.by_cutting(units, starts, stops, causes, shape.every, surv.time.label)
-    assert time is not None
-    return layouts.by_periods(units, *read_periods(reads[time], time, series[time].dtype), causes)
+    return [roles.treatment, *factors, *rules.values(), *map(Expression.of_column, options)]
 
 
 def _usable(
     layout: layouts.Layout,
     roles: Roles,
-    rules: Mapping[str, Expression],
     reads: Mapping[str, Read],
-    options: Sequence[str],
-    lags: Lags,
+    gaps: Gaps,
+    periods: range,
     scope: Scope,
 ) -> Usable:
-    factors = (
-        f.substituted(Expression.of_column(ARM), roles.treatment.core()) for f in roles.factors()
-    )
-    needed = [roles.treatment, *factors, *rules.values(), *map(Expression.of_column, options)]
     size = np.count_nonzero(layout.grid >= 0)
     is_known = ~np.any(
         [np.zeros(size, bool), *find_gaps([roles.outcome], reads, scope).values()], axis=0
     )
     outcome = pd.DataFrame({name: reads[name].values for name in roles.outcome.columns})
-    backs = {name: back for name, (_, back) in lags.found.items()}
     summary = pd.util.hash_pandas_object(outcome, index=False).to_numpy()
-    return usable_rows(layout, find_gaps(needed, reads, scope), backs, summary, is_known)
+    return usable_rows(layout, gaps, periods, summary, is_known)
 
 
-def _of_units(read: Read, name: str, layout: layouts.Layout, usable: Usable) -> Read:
+def _with_outcomes(
+    layout: layouts.Layout, usable: Usable, horizons: list[int], first: int
+) -> list[int]:
+    """By default the last period that has an outcome."""
+    names, measured = layout.periods.names, np.flatnonzero(usable.has_outcome.any(axis=1))
+    measured = measured[measured >= first]
+    for horizon in horizons or [len(names) - 1] * (not len(measured)):
+        if horizon not in measured:
+            others = (
+                [name for t, name in enumerate(names) if t in measured or t > horizons[-1]]
+                if horizons
+                else []
+            )
+            raise not_a_horizon(names[horizon], layout.periods.column, others or ["none"])
+    return horizons or [int(measured[-1])]
+
+
+def _check_is_no_event(cohort: Cohort) -> None:
+    """Refuse a binary outcome that ends every unit's rows, and so would pass for dropout."""
+    labels, has_one = cohort.rows.labels, cohort.outcome[:-1] == 1
+    if (
+        cohort.rows.is_binary
+        and not cohort.is_survival
+        and has_one.sum() >= MIN_ARM_ROWS
+        and not (has_one & cohort.is_present[1:]).any()
+    ):
+        time = quoted(cohort.periods.column)
+        raise DataError(
+            f"Every unit's rows end when {labels.outcome} is 1, so it is an event, and no dropout. "
+            f"Write the outcome as Surv({time}, {as_code(labels.outcome)})."
+        )
+
+
+def _of_units(read: Read, name: str, layout: layouts.Layout, usable: Usable, first: int) -> Read:
     """A column that must be the same in all of a unit's rows."""
-    codes, first = on_grid(layout, distinct(read)[0]), usable.first
-    if (varies := (usable.rows & (codes != codes[first])).any(axis=0)).any():
+    codes = on_grid(layout, distinct(read)[0])
+    if (varies := (usable.rows & (codes != codes[first]))[first:].any(axis=0)).any():
         raise DataError(
             f"{name} changes over time for {layout.who(int(varies.argmax()))}, and the treatment "
             "may be why. Weights, clusters, strata and groups belong to a whole unit: give each "
