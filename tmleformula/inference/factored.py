@@ -13,6 +13,7 @@ from scipy import sparse
 from tmleformula.arrays import Array, blocks, sum_by
 
 _MOST_VALUES = 2**18  # That are written out at a time, to go through the estimates one by one.
+_BLOCK_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,8 @@ class Factored:
     def toarray(self) -> Array:
         whole = np.zeros(self.shape)
         for term in self.terms:
-            is_dense = term.loadings.nnz > 2 * self.shape[0]
-            own = (term.loadings.toarray() if is_dense else term.loadings) @ term.values
+            used = np.unique(term.loadings.indices)
+            own = term.loadings[:, used].toarray() @ term.values[used]
             whole[:, slice(None) if len(term.rows) == self.shape[1] else term.rows] += own
         return whole
 
@@ -90,8 +91,11 @@ class Factored:
         half = np.zeros((self.shape[0],) * 2)
         for first, second in combinations_with_replacement(self.terms, 2):
             rows = np.intersect1d(first.rows, second.rows, assume_unique=True)
-            left, right = (_at(term, rows) for term in (first, second))
-            products = (left if factors is None else left * factors[rows]) @ right.T
+            products = np.zeros((len(first.values), len(second.values)))
+            for some in (rows[block] for block in blocks(len(rows), _BLOCK_ROWS)):
+                left = _at(first, some)
+                right = left if first is second else _at(second, some)
+                products += (left if factors is None else left * factors[some]) @ right.T
             half += first.loadings @ (second.loadings @ products.T).T / (1 + (first is second))
         return np.asarray(half + half.T)
 
@@ -107,6 +111,4 @@ def stacked(parts: Sequence[Factored]) -> Factored:
 
 
 def _at(term: Term, rows: Array) -> Array:
-    if len(rows) == len(term.rows):
-        return term.values
-    return term.values.take(term.rows.searchsorted(rows), axis=1)
+    return term.values.take(term.rows.searchsorted(rows), axis=1).astype(float, copy=False)

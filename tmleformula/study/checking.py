@@ -30,7 +30,7 @@ _MOST_ROUNDS = 3
 # A bias is the product of two models' errors. Errors that m rows do not show leave one of the
 # order 1 / m, beside a standard error of the order 1 / sqrt(n). So the first look takes this many
 # times sqrt(n) rows, and only if it finds something does the choice take more.
-_FIRST_LOOK, _FULL_LOOK = 40, 300
+FIRST_LOOK, _FULL_LOOK = 40, 300
 _MOST_VALUES = 2**25  # Of the candidates' columns: 270 MB.
 
 # Some samples, each with its GLMs on all rows. Difference-in-differences has one for a few cells.
@@ -48,7 +48,7 @@ def checked(
     Each model takes the others' terms too. `find_rooms` gives the most terms for each.
     """
     fitted = refit(sample)
-    if not all(_demands(fitted, models, look, 1, _ALPHA) for look in (_FIRST_LOOK, _FULL_LOOK)):
+    if not all(_demands(fitted, models, look, 1, _ALPHA) for look in (FIRST_LOOK, _FULL_LOOK)):
         return sample, fitted
     rooms, wider = find_rooms(), sample
     wanted: dict[Extra, set[str]] = {}  # In the order of finding, with the models that want each.
@@ -122,16 +122,16 @@ def _rows_to_look_at(sample: Sample, glms: Sequence[GLM], look: int) -> Selectio
     A large factor's small levels are taken whole, since one row of each would show nothing.
     """
     n_rows, n_curves = sample.n_rows, len(CURVES) * sample.additive_design.split_factor()[1].width
-    count = int(min(look * n_rows**0.5, max(_MOST_VALUES / n_curves, _FIRST_LOOK * n_rows**0.5)))
+    count = int(min(look * n_rows**0.5, max(_MOST_VALUES / n_curves, FIRST_LOOK * n_rows**0.5)))
     if count >= n_rows:
         return slice(0, n_rows)
     sizes = np.concatenate(glms[0].design.map_blocks(lambda rows, _: _residual_sizes(glms, rows)))
     factor = glms[0].design.split_factor()[0]
     if factor is None or ROWS_PER_TERM * factor.width < count:
-        return np.sort(_evenly(sizes.argsort(), count))
+        return np.sort(evenly(sizes.argsort(), count))
     levels = np.where(factor.values != 0, factor.codes + 1, 0)
     order = np.bincount(levels, sizes).argsort()
-    return np.flatnonzero(np.isin(levels, _evenly(order, -(-len(order) * count // n_rows))))
+    return np.flatnonzero(np.isin(levels, evenly(order, -(-len(order) * count // n_rows))))
 
 
 def _residual_sizes(glms: Sequence[GLM], rows: slice) -> Array:
@@ -141,7 +141,7 @@ def _residual_sizes(glms: Sequence[GLM], rows: slice) -> Array:
     return np.asarray(np.abs(scores[0]).sum(axis=0) + np.abs(scores[0].sum(axis=0)))
 
 
-def _evenly(order: Array, count: int) -> Array:
+def evenly(order: Array, count: int) -> Array:
     return np.asarray(order[((np.arange(count) + 0.5) * (len(order) / count)).astype(np.intp)])
 
 

@@ -35,7 +35,7 @@ def measured(
     weighted, shape = curve.weighted, shape_of(curve)
     weighting, sample, shares = weighted.weighting, weighted.weighting.sample, shape.shares(measure)
     on_grid, loadings, count = _on_grid(curve, vcov), on_risks(shares), len(shares)
-    slopes = shape.slopes(measure, shares, curve.rises)
+    slopes, is_few = shape.slopes(measure, shares, curve.rises), count <= len(on_grid)
     slopes *= sample.n_rows
     inside = Factored.of(slopes, weighted.rows, sample.n_rows)
     by_partition = [Factored.of(own).combined(loadings) + inside for own in on_grid.influence]
@@ -48,7 +48,7 @@ def measured(
         )
         sizes = np.sqrt(((loadings @ (values @ values.T)) * loadings).sum(axis=1).clip(0))
         evened = Factored.of(weights[None] / np.linalg.norm(weights)).combined(sizes[:, None])
-    value, is_few = shares @ curve.rises, count <= len(on_grid)
+    value = shares @ curve.rises
     found = replace(
         replace(on_grid, influence=())[[0] * count],
         value=value if measure.is_area else value.clip(max=1),

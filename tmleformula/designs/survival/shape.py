@@ -7,7 +7,7 @@ the adjusted one over the plain one. With nothing to adjust for, it is the estim
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +18,8 @@ from tmleformula.designs.survival.spells import Spells
 from tmleformula.designs.survival.timeline import Timeline, event_spells
 from tmleformula.sample.record import Sample
 
-_BLOCK_VALUES = 2**17
+_BLOCK_VALUES = 2**18
+_MANY = 2**22  # Times by rows. So many slopes are worth halving in memory.
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Shape:
         own, turns = follow_up_of(sample).take(rows), len(timeline.causes)
         times = np.unique(own.exit[(own.cause > 0) & (own.exit <= timeline.times[-1])])
         exact = event_spells(own, times, np.arange(len(times)) + 1.0, timeline.causes)
-        coarse = [_taken(spells, rows) for spells in timeline.events]
+        coarse = [spells.take(rows) for spells in timeline.events]
         return Shape(
             LifeTable.of(exact, sample.weights[rows]),
             LifeTable.of(coarse, sample.weights[rows]),
@@ -125,11 +126,14 @@ class Shape:
     def slopes(self, measure: Measure, shares: Array, rises: Array) -> Array:
         """Those of `shares @ rises` through the shares, as `LifeTable.slopes`: (times, rows)."""
         ratios = self.ratios(rises)
-        found = (shares * -ratios) @ self.coarse.slopes(np.eye(len(ratios)))
+        by_step = self.coarse.slopes(np.eye(len(ratios)))
+        # They are a small part of an error, so single precision costs that only about 1e-9.
+        size = len(shares) * by_step.shape[1]
+        found: Array = np.empty((len(shares), by_step.shape[1]), "f4" if size > _MANY else "f8")
 
         def add(some: slice) -> None:
             values = measure.of_events(self.times, self.causes, some) * ratios[self.steps]
-            found[some] += self.exact.slopes(values)
+            found[some] = self.exact.slopes(values) - shares[some] * ratios @ by_step
 
         list(map_in_threads(add, list(self._some(measure))))
         return np.asarray(found)
@@ -140,9 +144,3 @@ class Shape:
 
     def _some(self, measure: Measure) -> Iterator[slice]:
         return blocks(len(measure.times), max(_BLOCK_VALUES // len(self.exact.weights), 1))
-
-
-def _taken(spells: Spells, rows: Array) -> Spells:
-    enters = None if spells.enters is None else spells.enters[rows]
-    ends, leaves_at, leaves = (own[rows] for own in (spells.ends, spells.leaves_at, spells.leaves))
-    return replace(spells, enters=enters, ends=ends, leaves_at=leaves_at, leaves=leaves)

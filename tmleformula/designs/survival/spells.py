@@ -97,6 +97,12 @@ class Spells:
         padded = np.concatenate([values, np.zeros((*values.shape[:-1], 1))], axis=-1)
         return np.asarray(self._places[2].read(padded) * self.leaves)
 
+    def take(self, rows: Selection) -> Spells:
+        enters = None if self.enters is None else self.enters[rows]
+        return Spells(
+            self.n_intervals, enters, self.ends[rows], self.leaves_at[rows], self.leaves[rows]
+        )
+
     def during(self, first: int, stop: int) -> Spells:
         """In some of the intervals, which then count from 0."""
         size, leaving = stop - first, self.leaves_at - first

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
-from tmleformula.arrays import Array
-from tmleformula.designs.survival.hazards.pooled import HazardModel, fit_hazard
+from tmleformula.arrays import Selection
+from tmleformula.designs.survival.hazards.pooled import HazardModel, PooledLikelihood, fit_hazard
 from tmleformula.errors import TMLEError
 from tmleformula.nuisance.bordered import invert
 from tmleformula.nuisance.task import Task
-from tmleformula.study.checking import ROWS_PER_TERM
+from tmleformula.study.checking import FIRST_LOOK, ROWS_PER_TERM, evenly
 
 _MOST_SPANS = 5
 _ALPHA = 0.01  # A call has up to seven hazards.
@@ -32,10 +33,13 @@ def with_spans(task: Task, model: HazardModel) -> list[HazardModel]:
     span = (midpoints * count).astype(int)[leaving > 0]
     starts = np.flatnonzero(leaving > 0)[np.flatnonzero(np.diff(span)) + 1]
     spans = list(pairwise([0, *starts.tolist(), spells.n_intervals]))
-    weights = task.weights[task.weights > 0]
-    statistic = sum(_gain(model, *own) for own in spans) * weights.sum() / (weights @ weights)
-    if len(spans) < 2 or not chdtrc(n_slopes * (len(spans) - 1), statistic) < _ALPHA:
+    if len(spans) < 2:
         return [model]
+    for rows in _looks(model):
+        # In a part of the rows, the spans' scores do not add up to 0.
+        df = n_slopes * (len(spans) - isinstance(rows, slice))
+        if not chdtrc(df, _statistic(model, spans, rows)) < _ALPHA:
+            return [model]
     try:
         fitted = [replace(fit_hazard(task, spells.during(*own)), first=own[0]) for own in spans]
     except TMLEError:  # A span has too few rows for its own slopes.
@@ -43,22 +47,27 @@ def with_spans(task: Task, model: HazardModel) -> list[HazardModel]:
     return fitted
 
 
-def _gain(model: HazardModel, first: int, stop: int) -> float:
-    """The score statistic for one span's own coefficients."""
-    whole = model.likelihood
+def _looks(model: HazardModel) -> list[Selection]:
+    """A large sample is first looked at in part, as for missing terms."""
+    likelihood = model.likelihood
+    fitted = np.flatnonzero(likelihood.task.weights)
+    if 2 * (count := int(FIRST_LOOK * len(fitted) ** 0.5)) > len(fitted):
+        return [slice(None)]
+    order = model.offsets.values[0, 0, fitted].argsort()
+    return [np.sort(fitted[evenly(order, count)]), slice(None)]
+
+
+def _statistic(model: HazardModel, spans: Sequence[tuple[int, int]], rows: Selection) -> float:
+    """The score statistic for each span's own coefficients, on some rows."""
+    whole, total = model.likelihood, 0.0
     slopes, intercepts = whole.split(model.solution.coefficients[0])
-    cells, basis = whole.cells[:, first:stop], whole.basis
-    basis = replace(basis, penalty=basis.penalty * 0)
-    own = replace(whole, basis=basis, spells=whole.spells.during(first, stop), cells=cells)
-    _, score, information = own.sums(np.append(slopes, intercepts[:, first:stop][cells])[None])
-    sizes: Array = np.sqrt(information.diagonal())
-    return float(
-        score
-        @ invert(
-            information.plus_diagonal(_padded(whole.basis.penalty, len(score))), own.active, sizes
-        ).solve(score)
-    )
-
-
-def _padded(penalty: Array, size: int) -> Array:
-    return np.pad(penalty, (0, size - len(penalty)))
+    task = replace(whole.task, weights=whole.task.weights[rows], arm=whole.task.arm[rows])
+    basis = replace(whole.basis, design=whole.basis.design.take(rows), penalty=0 * slopes)
+    for first, stop in spans:
+        cells, spells = whole.cells[:, first:stop], whole.spells.take(rows).during(first, stop)
+        own = PooledLikelihood(task, basis, spells, cells, None)
+        _, score, information = own.sums(np.append(slopes, intercepts[:, first:stop][cells])[None])
+        sizes = np.sqrt(information.diagonal())
+        information = information.plus_diagonal(np.pad(whole.basis.penalty, (0, int(cells.sum()))))
+        total += score @ invert(information, own.active, sizes).solve(score)
+    return float(total * task.weights.sum() / (task.weights @ task.weights))
