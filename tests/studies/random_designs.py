@@ -28,6 +28,7 @@ class RandomDesign:
     truth: np.ndarray  # For each of the result's rows.
     rival: str = "AIPW"  # The row of `compare()` that it is judged beside.
     is_ratio: bool = False  # Errors and widths are then on the log scale.
+    rival_of: Callable | None = None  # From a result to that row, where the others are slow.
 
 
 def measure(family, seed, runs, learner=None):
@@ -41,6 +42,8 @@ def measure(family, seed, runs, learner=None):
 
     def frames(run):
         result = design.analyse(np.random.default_rng([seed, run]))
+        if learner is None and design.rival_of:
+            return [result.summary_frame(), design.rival_of(result)]
         if learner is None:
             table = result.compare()
             return [table.loc[[name]] for name in ("TMLE", rival)]

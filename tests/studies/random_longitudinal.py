@@ -12,7 +12,9 @@ from scipy.special import expit, logit
 
 from tests.studies.random_arms import BENDS
 from tests.studies.random_designs import RandomDesign
-from tmleformula import tmle_longitudinal
+from tmleformula import Estimates, tmle_longitudinal
+from tmleformula.designs.longitudinal.analysis import means_by
+from tmleformula.designs.longitudinal.estimate import by_sequence
 
 TRUTH_UNITS = 300_000
 FEWEST_FOLLOWERS, FEWEST_EVENTS = 50, 6  # Expected under a strategy, in a group.
@@ -65,8 +67,22 @@ def draw_traits(rng):
 def draw(rng, **fixed):
     traits = draw_traits(rng) | fixed
     return RandomDesign(
-        traits, partial(analyse, traits), truth(traits, int(rng.integers(2**32))), "IPW"
+        traits,
+        partial(analyse, traits),
+        truth(traits, int(rng.integers(2**32))),
+        "IPW",
+        rival_of=ipw,
     )
+
+
+def ipw(result):
+    (analysis,) = result._analyses
+    method = partial(by_sequence, options=analysis.options, method="IPW")
+    means = [
+        means_by(method, own.followings(analysis.options), analysis.horizons)
+        for own in analysis.parts
+    ]
+    return Estimates(analysis.inference(means), result._caption).summary_frame()
 
 
 def simulate(traits, rng, n=None, rule=None):
