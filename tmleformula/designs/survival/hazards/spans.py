@@ -36,8 +36,10 @@ def with_spans(task: Task, model: HazardModel) -> list[HazardModel]:
     if len(spans) < 2:
         return [model]
     for rows in _looks(model):
-        # In a part of the rows, the spans' scores do not add up to 0.
-        df = n_slopes * (len(spans) - isinstance(rows, slice))
+        # In a part of the rows, the fitted coefficients' own scores are not 0 either.
+        df = n_slopes * (len(spans) - 1) + (
+            0 if isinstance(rows, slice) else likelihood.active.sum()
+        )
         if not chdtrc(df, _statistic(model, spans, rows)) < _ALPHA:
             return [model]
     try:
