@@ -1,4 +1,4 @@
-"""Reads a call's formula, strategies and long table into the `Cohort` that the models see."""
+"""Reads a call's long table into the `Cohort` that the models see."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import pandas as pd
 
 from tmleformula.designs.longitudinal.cohort import Cohort
 from tmleformula.designs.longitudinal.reading import layout as layouts
+from tmleformula.designs.longitudinal.reading.call import Call, read_call
 from tmleformula.designs.longitudinal.reading.follow_up import (
     Usable,
     first_period,
@@ -19,22 +20,21 @@ from tmleformula.designs.longitudinal.reading.follow_up import (
     usable_rows,
 )
 from tmleformula.designs.longitudinal.reading.horizons import named_periods, not_a_horizon
-from tmleformula.designs.longitudinal.reading.lags import Lags, lagged, without_blank_periods
-from tmleformula.designs.longitudinal.reading.placing import Shape, read_layout
-from tmleformula.designs.longitudinal.reading.strategies import plan, read_rules
-from tmleformula.errors import DataError, FormulaError, counted
+from tmleformula.designs.longitudinal.reading.lags import lagged, without_blank_periods
+from tmleformula.designs.longitudinal.reading.placing import Shape
+from tmleformula.designs.longitudinal.reading.strategies import plan
+from tmleformula.errors import DataError, counted
 from tmleformula.formula.expression import Expression, Scope, quoted
 from tmleformula.formula.matrix import DesignBuilder
-from tmleformula.formula.parse import parse
 from tmleformula.formula.quoting import as_code
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.table import Table
-from tmleformula.formula.terms import columns_of, label
+from tmleformula.formula.terms import label
 from tmleformula.inference.units import SamplingDesign, Units
-from tmleformula.sample import source, variables
+from tmleformula.sample import variables
 from tmleformula.sample.build import Groups, read_groups, wording_of
 from tmleformula.sample.cells import MIN_ARM_ROWS
-from tmleformula.sample.columns import Read, gappy_integers, level_name, read_column
+from tmleformula.sample.columns import Read, gappy_integers, read_column
 from tmleformula.sample.periods import distinct
 from tmleformula.sample.record import Labels, Sample
 from tmleformula.sample.rows import Gaps, find_gaps
@@ -65,53 +65,38 @@ def read_cohort(
     data: Any,
     caller: Mapping[str, Any],
 ) -> Reading:
-    names = source.column_names(data)
-    lags = Lags(Scope(dict.fromkeys(names), caller))
-    models = (request.outcome_model, request.treatment_model, request.missing_model)
-    formula, outcome_model, treatment_model, missing_model = map(
-        lags.as_columns, (request.formula, *models)
-    )
-    texts = {name: lags.as_columns(own) for name, own in (strategies or {}).items()}
-    scope = Scope(dict.fromkeys([*names, *lags.found]), caller)
-    extras = {option: own for option, own in request.extras.items() if own is not None}
-    options = [
-        scope.require(own)
-        for own in (shape.unit, shape.time, *request.by, *extras.values())
-        if isinstance(own, str)
-    ]
-    roles, *others = parse(
-        formula, outcome_model, treatment_model, missing_model, scope, [*options, *lags.found]
-    )
-    _check_roles(roles, others, options[0], lags)
+    call = read_call(request, shape, strategies, data, caller)
+    return _reading(request, call, _followed(call, request.by, times, caller), strategies, shape)
 
-    used = [*columns_of((*roles.variables().values(), *roles.factors())), *options]
-    used = [lags.found.get(name, [name])[0] for name in [*used, *lags.found] if name != ARM]
-    series, index = source.select(data, names, list(dict.fromkeys(used)))
-    for option, own in extras.items():
-        extras[option] = scope.require(own) if isinstance(own, str) else option + "="
-        if not isinstance(own, str):
-            series[extras[option]] = source.aligned(own, option, data, index)
-    layout = read_layout(series, roles, shape, scope)
-    labels = {
-        level_name(own)
-        for name in roles.treatment.columns
-        for own in pd.unique(series[name].dropna())[:1000]
-    }
-    rules = read_rules(texts, roles, lags, scope, labels, {layout.periods.column, *request.by})
 
+@dataclass(frozen=True)
+class _Followed:
+    """The table in order of period, with its lags, and how far each unit is followed."""
+
+    columns: dict[str, pd.Series]
+    reads: dict[str, Read]
+    roles: Roles  # With a plain column in place of Surv().
+    scope: Scope
+    usable: Usable
+    first: int
+    horizons: list[int]
+
+
+def _followed(call: Call, by: Sequence[str], times: Any, caller: Mapping[str, Any]) -> _Followed:
+    layout, series, lags = call.layout, call.series, call.lags
     rows = layout.grid[layout.grid >= 0]
     columns = {name: own.iloc[rows].reset_index(drop=True) for name, own in series.items()}
     columns |= {
         name: lagged(series[own], layout.grid, back) for name, (own, back) in lags.found.items()
     }
-    plain = roles
+    plain = call.roles
     if layout.causes is not None:
         columns[_CAUSE] = pd.Series(layout.causes[layout.grid >= 0])
-        plain = replace(roles, outcome=Expression.of_column(_CAUSE), surv=None)
+        plain = replace(plain, outcome=Expression.of_column(_CAUSE), surv=None)
     scope = Scope(dict.fromkeys(columns), caller)
     reads = {name: read_column(own, name) for name, own in columns.items()}
     horizons = named_periods(layout.periods, times)
-    needed = _needed(plain, rules, [*request.by, *extras.values()])
+    needed = _needed(plain, call.rules, [*by, *call.extras.values()])
     gaps, backs = find_gaps(needed, reads, scope), {n: back for n, (_, back) in lags.found.items()}
     if first := first_period(layout, gaps, backs):
         period = np.nonzero(layout.grid >= 0)[0]
@@ -122,7 +107,19 @@ def read_cohort(
     periods = range(first, max(horizons, default=len(layout.periods) - 1) + 1)
     usable = _usable(layout, plain, reads, gaps, periods, scope)
     horizons = _with_outcomes(layout, usable, horizons, first)
+    return _Followed(columns, reads, plain, scope, usable, first, horizons)
 
+
+def _reading(
+    request: Request,
+    call: Call,
+    followed: _Followed,
+    strategies: Mapping[str, Any] | None,
+    shape: Shape,
+) -> Reading:
+    roles, rules, extras, layout = call.roles, call.rules, call.extras, call.layout
+    reads, scope, usable = followed.reads, followed.scope, followed.usable
+    first, horizons = followed.first, followed.horizons
     is_kept, weights = usable.rows[first].copy(), extras.get("weights")
     by_unit = {
         name: _of_units(reads[name], name, layout, usable, first)
@@ -137,9 +134,11 @@ def read_cohort(
     is_used, units = usable.rows & is_kept, np.flatnonzero(is_kept)
     is_used[horizons[-1] + 1 :] = False
     kept = np.flatnonzero(is_used[layout.grid >= 0])
-    frame = pd.DataFrame(columns, copy=False)
+    frame = pd.DataFrame(followed.columns, copy=False)
     frame = frame if len(kept) == len(frame) else frame.iloc[kept]
-    (settled,) = settle_roles(replace(request, extras={}, missing="model"), [plain], frame, scope)
+    (settled,) = settle_roles(
+        replace(request, extras={}, missing="model"), [followed.roles], frame, scope
+    )
     of_units = replace(
         settled,
         table=Table(
@@ -183,25 +182,6 @@ def read_cohort(
         read_groups(of_units, request.by),
         tuple(notes),
     )
-
-
-def _check_roles(roles: Roles, others: Sequence[Roles], unit: str, lags: Lags) -> None:
-    if others or roles.instrument is not None:
-        raise FormulaError(
-            "tmle_longitudinal takes one outcome and one treatment, and no instrument."
-        )
-    if roles.surv is not None and roles.surv.start is not None:
-        raise FormulaError("start= cannot apply: strategies start with the table's first period.")
-    if lags.found.keys() & {*columns_of((*roles.variables().values(),))}:
-        raise FormulaError(
-            "lag() is for covariates and rules. A row's treatment acts on that row's outcome and "
-            "on all later ones, so write both as they are."
-        )
-    if unit in columns_of((*roles.factors(),)):
-        raise FormulaError(
-            f"{unit} is the unit, and cannot be a covariate. Each unit's own past takes the place "
-            "of its fixed effect."
-        )
 
 
 def _needed(
