@@ -148,7 +148,7 @@ def test_a_misspelt_column_and_a_numpy_function():
 
 def test_a_lag():
     data = CLEAN.assign(id=CLEAN.index // 3)
-    lagged = run(re.search(r"such as (data.*)\.$", refusal("y ~ a | lag(x)"))[1], data)
+    lagged = run(re.search(r"such as (data\S+)\. ", refusal("y ~ a | lag(x)"))[1], data)
     expected = tmle("y ~ a | v", data.assign(v=data.x.shift())[data.index % 3 > 0])
     assert_same(tmle("y ~ a | v", data.assign(v=lagged)), expected)
 
