@@ -51,7 +51,7 @@ def lagged(column: pd.Series[Any], grid: Array, back: int) -> pd.Series[Any]:
     earlier = np.full(grid.shape, -1)
     earlier[back:] = grid[: max(len(grid) - back, 0)]
     own = column.astype("boolean") if column.dtype == bool else column
-    return pd.Series(pd.api.extensions.take(own.array, earlier[grid >= 0], allow_fill=True))
+    return own.reset_index(drop=True).reindex(earlier[grid >= 0]).reset_index(drop=True)
 
 
 def without_blank_periods(column: pd.Series[Any], periods: Array, count: int) -> pd.Series[Any]:
