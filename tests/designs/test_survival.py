@@ -209,6 +209,15 @@ def test_curves_rise_and_their_bands_hold_the_intervals():
     assert (last.band_high > last.conf_high + 0.02).all()
 
 
+def test_a_band_is_not_too_sure_of_the_first_event():
+    data = pd.DataFrame({"time": np.arange(1.0, 401), "died": 1, "a": np.arange(400) % 2})
+    first = tmle("Surv(time, died) ~ a", data, times=200).curves().iloc[0]
+    assert first.risk == pytest.approx(1 / 200)
+    # At the lower limit, an event among 200 rows is as rare as one tail of the band's level. That
+    # lies between Bonferroni's for 200 times, and for 4. At Wilson's limit the chance is 0.08.
+    assert 0.025 / 200 < 1 - (1 - first.band_low) ** 200 < 0.025 / 4
+
+
 def test_the_summary_and_the_plot_count_the_rows():
     data = pd.DataFrame(
         {

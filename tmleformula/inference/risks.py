@@ -44,6 +44,18 @@ def wilson(risk: Array, units: Array, quantile: Array) -> Array:
     return np.asarray((risk + pull / 2 + reach) / (1 + pull))
 
 
+def exact_lower(risk: Array, units: Array, quantile: Array) -> Array:
+    """Clopper and Pearson's lower limit, on the effective number of rows (Korn and Graubard).
+
+    Far out in the tail, Wilson's is too high for a risk that rests on a few events.
+    """
+    from scipy.special import betaincinv, ndtr
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        limit = betaincinv(risk / units, (1 - risk) / units + 1, ndtr(-quantile))
+    return np.asarray(np.where(np.isfinite(limit), limit, risk))
+
+
 def mover_margin(
     risks: Array, errors: Array, sizes: Array, std_error: Array, rule: Rule
 ) -> Callable[[Array], Array]:

@@ -12,7 +12,9 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.inference.intervals import Inference
+from tmleformula.inference import risks
+from tmleformula.inference.estimate import Rule
+from tmleformula.inference.intervals import Inference, critical_value
 
 _DIRECTIONS = 20_000  # They give the critical value to about 0.01.
 _BINS = 400
@@ -109,3 +111,14 @@ def _sidak(p_value: float, count: float) -> float:
     """1 - (1 - p)^count, which independent scores attain, and no others exceed."""
     with np.errstate(divide="ignore"):
         return float(-np.expm1(count * np.log1p(-p_value)))
+
+
+def band(curve: Inference, alpha: float) -> Array:
+    """The limits that hold at all of a curve's times, even where a risk rests on a few events."""
+    level = simultaneous(curve).pointwise_alpha(alpha)
+    low, high = curve.limits(level)
+    if (is_risk := curve.follows(Rule.RISK)).any():
+        units = risks.unit_variance(curve.estimate, curve.std_error, curve.sizes)
+        exact = risks.exact_lower(curve.estimate, units, critical_value(level, curve.df))
+        low = np.where(is_risk, np.minimum(low, exact), low)
+    return np.array([low, high])

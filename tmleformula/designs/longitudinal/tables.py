@@ -12,7 +12,7 @@ from tmleformula.designs.longitudinal.analysis import Analysis, means_by
 from tmleformula.designs.longitudinal.estimate import by_sequence
 from tmleformula.designs.longitudinal.support import Following
 from tmleformula.inference.estimate import Rule
-from tmleformula.inference.simultaneous import simultaneous
+from tmleformula.inference.simultaneous import band
 from tmleformula.inference.sources import from_imputations, infer
 
 
@@ -51,9 +51,7 @@ def curves(analyses: Sequence[Analysis], alpha: float) -> pd.DataFrame:
             "risk" if cohort.is_survival else "mean": inference.estimate,
             "std_error": inference.std_error,
             **dict(zip(("conf_low", "conf_high"), inference.limits(alpha), strict=True)),
-            **dict(
-                zip(("band_low", "band_high"), simultaneous(inference).limits(alpha), strict=True)
-            ),
+            **dict(zip(("band_low", "band_high"), band(inference, alpha), strict=True)),
             "followers": [following.followers(period).sum() for period in periods],
         }
         tables[term] = pd.DataFrame(columns, _index(first, periods))

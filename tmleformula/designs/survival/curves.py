@@ -21,7 +21,7 @@ from tmleformula.designs.survival.shape import Measure
 from tmleformula.errors import TMLEError
 from tmleformula.inference.estimate import Rule
 from tmleformula.inference.intervals import Inference
-from tmleformula.inference.simultaneous import simultaneous
+from tmleformula.inference.simultaneous import band
 from tmleformula.inference.sources import from_imputations, infer
 from tmleformula.sample.build import Groups
 from tmleformula.sample.record import Sample
@@ -134,10 +134,7 @@ def _columns(inference: Inference, size: int, alpha: float) -> dict[str, Array]:
     def padded(values: Array, before: float = 0.0) -> Array:
         return np.pad(values, (size - len(values), 0), constant_values=before)
 
-    (low, high), (band_low, band_high) = (
-        inference.limits(alpha),
-        simultaneous(inference).limits(alpha),
-    )
+    (low, high), (band_low, band_high) = inference.limits(alpha), band(inference, alpha)
     # A risk never falls. So a band that holds at all times bounds it by its later upper limits,
     # and by its earlier lower ones.
     band_low = np.maximum.accumulate(padded(band_low))
