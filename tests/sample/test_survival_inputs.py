@@ -151,6 +151,21 @@ def test_a_row_for_each_person_and_period():
     assert fit(data=long.groupby("id").tail(1), cluster="id").params.item() == fit().params.item()
 
 
+def test_ids_tell_people_whose_rounded_times_meet_from_one_persons_periods():
+    row = np.arange(630)
+    entry = np.maximum(row // 21 - 5, 0)
+    data = pd.DataFrame({"id": row, "entry": entry, "time": entry + 1 + row % 3, "a": row % 2})
+    data["died"] = row % 5 == 0
+    formula = "Surv(entry, time, died) ~ a"
+    with pytest.raises(TMLEError, match="give the people's ids as cluster="):
+        tmle(formula, data, times=10)
+    res = tmle(formula, data, times=10, cluster="id", estimand="means")
+    for arm, own in data.groupby("a"):
+        at_risk = [own[(own.entry < t) & (t <= own.time)].assign(t=t) for t in range(1, 11)]
+        survival = np.prod([1 - (r.died & (r.time == r.t)).mean() for r in at_risk])
+        assert res.params.iloc[arm] == pytest.approx(1 - survival)
+
+
 def test_a_duration_is_no_horizon_for_a_plain_number():
     with pytest.raises(TMLEError, match="unit is not known"):
         fit(times=pd.Timedelta(days=3))

@@ -23,12 +23,15 @@ _ONE_ROW = "Surv() needs one row for each person"
 def check_one_row_each(sample: Sample) -> None:
     follow_up = follow_up_of(sample)
     if sample.units.is_clustered:
+        if np.bincount(sample.units.clusters[0]).max() == 1:
+            return
         _check_clusters(sample, follow_up)
     if follow_up.entry is not None and _is_chained(follow_up, follow_up.entry):
         raise DataError(
             "Rows enter just where others end, so the table seems to have a row for each person "
             f"and period. {_ONE_ROW}. If the treatment changes within a person, that is a "
-            f"treatment over time. {_OVER_TIME}"
+            f"treatment over time. {_OVER_TIME} If no person has two rows, and rounded times "
+            "only happen to meet, give the people's ids as cluster=."
         )
 
 
