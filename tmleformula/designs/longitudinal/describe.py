@@ -177,9 +177,9 @@ def _support_facts(analysis: Analysis) -> Iterator[Fact]:
     by_strategy = zip(*(part.followings(analysis.options) for part in analysis.parts), strict=True)
     counts, sizes = [], []
     for own in by_strategy:
-        weights = [one.weights(last)[one.followers(last)] for one in own]
-        counts.append(f"{sum(map(len, weights))} ({own[0].strategy.name})")
-        sizes.append(f"{sum(w.sum() ** 2 / (w @ w) for w in weights):.0f} ({own[0].strategy.name})")
+        name = own[0].strategy.name
+        counts.append(f"{sum(one.followers(last).sum() for one in own)} ({name})")
+        sizes.append(f"{sum(one.effective_followers(last) for one in own):.0f} ({name})")
     yield "Followers", f"{', '.join(counts)}, at {cohort.when(last)}"
     yield "Effective size", ", ".join(sizes)
 

@@ -79,6 +79,11 @@ class Following:
         weights = self.weights(period)
         return float(np.nan_to_num(weights.sum() ** 2 / (weights @ weights)))
 
+    def effective_followers(self, period: int) -> float:
+        """Unlike `effective_size`, it leaves out the units whose event came earlier."""
+        weights = self.weights(period)[self.followers(period)]
+        return float(weights.sum() ** 2 / (weights @ weights))
+
     def unrepresented(self, last: int) -> Array:
         """The share of the population that the weights lose in each period, up to a last one.
 

@@ -65,10 +65,7 @@ def support(analysis: Analysis) -> pd.DataFrame:
         columns = {
             "units": cohort.is_seen[periods].sum(axis=1),
             "followers": followers.sum(axis=1),
-            "effective_size": [
-                (own := following.weights(t)[followers[t]]).sum() ** 2 / (own @ own)
-                for t in periods
-            ],
+            "effective_size": [following.effective_followers(period) for period in periods],
             "unrepresented": following.unrepresented(periods[-1]).cumsum(),
         }
         if cohort.is_survival:
