@@ -5,7 +5,9 @@ from __future__ import annotations
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterable
+import sys
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 from tmleformula.errors import TMLEError, shortened
@@ -63,6 +65,12 @@ def checking_keywords(function: Callable[_Arguments, _Output]) -> Callable[_Argu
         return function(*args, **kwargs)
 
     return checked
+
+
+def callers_names() -> Mapping[str, Any]:
+    """Those of whoever called the checked function that calls this. A formula may use them."""
+    caller = sys._getframe(3)
+    return ChainMap(dict(caller.f_locals), caller.f_globals)
 
 
 def checking_methods(cls: _Class) -> _Class:

@@ -13,16 +13,18 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.errors import TMLEError, listed
+from tmleformula.errors import TMLEError, listed, shortened
 from tmleformula.nuisance.families import NAMED, Family, from_statsmodels
 from tmleformula.nuisance.fit import Learning
 from tmleformula.nuisance.learners import GLM_ONLY, checked_models, read_learners
 from tmleformula.sample.sampling import CLUSTER_OPTIONS
+from tmleformula.sample.strategies import checked_strategies
 from tmleformula.study.contract import Options
 from tmleformula.study.estimands import ESTIMANDS, Estimand
 from tmleformula.targeting.fluctuation import FLUCTUATIONS
 
 _DEFAULT_FOLDS = 5
+_MOST_DOSES = 100  # Each has its own model of weights.
 _FEWEST_ROWS = 5  # A shorter list cannot be a value for each row.
 
 
@@ -199,6 +201,26 @@ def read_levels(levels: Any) -> Array:
             f"q must be one or more numbers between 0 and 1, such as 0.5, not {levels!r}."
         )
     return np.unique(found)
+
+
+def read_doses(at: Any) -> Array | None:
+    if at is None:
+        return None
+    found = np.ravel(at)
+    if not (
+        found.dtype.kind in "iuf" and 0 < len(found) <= _MOST_DOSES and np.isfinite(found).all()
+    ):
+        raise TMLEError(f"at must be from 1 to {_MOST_DOSES} numbers, not {shortened(repr(at))}.")
+    # A float32 stands for the decimal that it prints as, as it does in a column.
+    return np.unique(found.astype(str).astype(float))
+
+
+def read_strategies(given: Any) -> Mapping[str, Any]:
+    """One that has no name is named as it is written."""
+    if not isinstance(given, Mapping):
+        own = given if isinstance(given, list | tuple) else [given]
+        given = {str(strategy).strip(): strategy for strategy in own}
+    return checked_strategies(given) or {}
 
 
 def _read_family(family: Any) -> Family | None:

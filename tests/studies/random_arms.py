@@ -93,8 +93,7 @@ def draw_traits(rng):
     return traits | {"risk": traits["risk"] if is_binary else None}
 
 
-def draw(rng):
-    traits = draw_traits(rng)
+def draw_world(rng, traits):
     p, groups = traits["covariates"], 2 if traits["by"] else 1
     shapes = (rng.choice(list(SHAPES)[:4]), *rng.choice(list(SHAPES), p - 1))
 
@@ -104,7 +103,7 @@ def draw(rng):
 
     levels = traits["n"] // (traits["rows_per_level"] or traits["n"])
     shared = rng.normal(size=levels) * (levels > 1)
-    world = World(
+    return World(
         traits,
         shapes,
         traits["confounding"] * directions(groups, traits["arms"] - 1),
@@ -112,6 +111,10 @@ def draw(rng):
         np.array([rng.uniform(0.3, 1) * shared, 0.7 * (shared + rng.normal(size=levels))]),
         rng.normal(0, 0.6, traits["arms"]),
     )
+
+
+def draw(rng):
+    world = draw_world(rng, traits := draw_traits(rng))
     is_ratio = traits["estimand"] in ("rr", "or")
     return RandomDesign(traits, partial(analyse, world), truth(world, rng), is_ratio=is_ratio)
 
@@ -153,6 +156,17 @@ def truth(world, rng):
     return (np.exp if traits["estimand"] in ("rr", "or") else np.asarray)(np.concatenate(rows))
 
 
+def outcomes(kind, mean, error, arm, rng):
+    """From their means, and a standard normal error."""
+    if kind == "binary":
+        return 1.0 * (ndtr(error) < mean)
+    if kind == "count":
+        return 1.0 * rng.poisson(mean * np.exp(0.4 * error - 0.08))
+    if kind == "skewed":
+        return mean + (np.exp(0.5 * error - 0.125) - 1) * 1.9 * (1 + 0.5 * arm)
+    return mean + error
+
+
 def simulate(world, rng):
     traits, n = world.traits, world.traits["n"]
     table, chances, means = population(world, rng, n)
@@ -172,15 +186,7 @@ def simulate(world, rng):
         kind = rng.random(n)
         table["took"] = a = np.where(kind < 0.6, a, kind > 0.85)
         means = means + 0.5 * (kind > 0.85)
-    mean, error = means[a, np.arange(n)], noise()
-    if traits["outcome"] == "binary":
-        table["y"] = 1.0 * (ndtr(error) < mean)
-    elif traits["outcome"] == "count":
-        table["y"] = 1.0 * rng.poisson(mean * np.exp(0.4 * error - 0.08))
-    elif traits["outcome"] == "skewed":
-        table["y"] = mean + (np.exp(0.5 * error - 0.125) - 1) * 1.9 * (1 + 0.5 * a)
-    else:
-        table["y"] = mean + error
+    table["y"] = outcomes(traits["outcome"], means[a, np.arange(n)], noise(), a, rng)
     if traits["missing"]:
         seen = expit(-logit(traits["missing"]) + world.dropout_slopes[table.a] * table.x0)
         table["y"] = table.y.where(rng.random(n) < seen)

@@ -31,6 +31,39 @@ class RandomDesign:
     rival_of: Callable | None = None  # From a result to that row, where the others are slow.
 
 
+@dataclass(frozen=True)
+class Beside:
+    """Estimates that have no `compare()`, with their rival's table."""
+
+    found: object
+    rival: pd.DataFrame
+
+    def summary_frame(self):
+        return self.found.summary_frame()
+
+
+def beside(traits, analyse, truth, rival):
+    """A design whose `analyse` gives a `Beside`."""
+    return RandomDesign(traits, analyse, truth, rival, rival_of=lambda found: found.rival)
+
+
+def wald(estimates, errors):
+    limits = np.asarray(estimates)[:, None] + np.outer(errors, [0, -1.96, 1.96])
+    return pd.DataFrame(limits, columns=COLUMNS)
+
+
+def ols(data, response, terms, weights):
+    """Coefficients, and each row's influence on them: (1 + terms, rows)."""
+    x = np.column_stack([np.ones(len(data)), pd.get_dummies(data[terms], drop_first=True)])
+    x, y = x.astype(float), data[response].to_numpy()
+    loadings = np.linalg.pinv((x.T * weights) @ x) @ (x.T * weights)
+    return loadings @ y, loadings * (y - x @ (loadings @ y))
+
+
+def error_of(influence, clusters):
+    return np.array([np.linalg.norm(np.bincount(clusters, own)) for own in influence])
+
+
 def measure(family, seed, runs, learner=None):
     """One design's coverage, error and width, each as a mean over the result's rows.
 
@@ -54,6 +87,8 @@ def measure(family, seed, runs, learner=None):
         with warnings.catch_warnings(action="ignore", category=OverlapWarning), suppress(TMLEError):
             tables.append([own[COLUMNS].to_numpy() for own in frames(run)])
     scale = np.log if design.is_ratio else np.asarray
+    if not tables:
+        return {"seed": seed, "refused": 1.0}
     with np.errstate(all="ignore"):
         errors, lows, highs = np.moveaxis(scale(tables), -1, 0) - scale(design.truth)
     covers = ((lows <= 0) & (highs >= 0)).mean(axis=(0, 2))
@@ -61,6 +96,8 @@ def measure(family, seed, runs, learner=None):
     # The narrowest interval of fixed width that would have covered 95% of the time.
     ideal = 2 * np.quantile(np.abs(errors[:, 0]), 0.95, axis=0)
     widths = np.nanmedian(highs - lows, axis=0)
+    varies = (ideal > 0) & (rmse[1] > 0)  # A quantile in a heap may never err.
+    rmse, ideal, widths, errors = (own[..., varies] for own in (rmse, ideal, widths, errors))
     return {
         "seed": seed,
         "coverage": covers[0],

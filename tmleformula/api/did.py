@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
-from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec
 
@@ -14,7 +12,7 @@ from tmleformula.designs.did.analysis import analyse_panel
 from tmleformula.designs.did.panel.reading import read_panel, subgroups
 from tmleformula.designs.did.result import DiDResult
 from tmleformula.errors import TMLEError
-from tmleformula.keywords import check_keywords
+from tmleformula.keywords import callers_names, check_keywords
 from tmleformula.parallel import computing
 from tmleformula.results.estimates import warn_of_poor_overlap
 from tmleformula.results.outcomes import naming_outcome, several_outcomes
@@ -169,10 +167,9 @@ def tmle_did(
         allows_gaps=("treatment",),
     )
     asked = with_record(asked, request, learner=learner, control=control, anticipation=anticipation)
-    caller = sys._getframe(2)  # Past the decorator.
     data = source.with_index_levels(data, [unit, time, *request.by])
     with computing():
-        outcomes = settle(request, data, ChainMap(dict(caller.f_locals), caller.f_globals))
+        outcomes = settle(request, data, callers_names())
         time = outcomes[0].extras["time"].name
         dtype = source.select(data, source.column_names(data), [time])[0][time].dtype
         results = []

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,15 +9,15 @@ from tmleformula import options
 from tmleformula.api.record import with_record
 from tmleformula.designs.longitudinal.analysis import analyse
 from tmleformula.designs.longitudinal.reading.placing import Shape
-from tmleformula.designs.longitudinal.reading.strategies import checked_strategies
 from tmleformula.designs.longitudinal.reading.table import read_cohort
 from tmleformula.designs.longitudinal.result import LongitudinalResult
 from tmleformula.errors import TMLEError
-from tmleformula.keywords import checking_keywords
+from tmleformula.keywords import callers_names, checking_keywords
 from tmleformula.parallel import computing
 from tmleformula.results.estimates import warn_of_poor_overlap
 from tmleformula.sample import source
 from tmleformula.sample.settle import Request
+from tmleformula.sample.strategies import checked_strategies
 
 
 @checking_keywords
@@ -144,10 +142,9 @@ def tmle_longitudinal(
     )
     shape = Shape(unit, time, options.read_length("every", every))
     asked = with_record(asked, request, learner=learner, history=history, **vars(shape))
-    caller = sys._getframe(2)  # Past the check of keywords.
     with computing():
         data = source.with_index_levels(data, [unit, time, *request.by])
-        names = ChainMap(dict(caller.f_locals), caller.f_globals)
+        names = callers_names()
         reading = read_cohort(request, shape, checked_strategies(strategies), times, data, names)
         result = LongitudinalResult._of(analyse(reading, asked, depth))
     warn_of_poor_overlap(result)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +9,7 @@ from tmleformula import options
 from tmleformula.api.record import with_record
 from tmleformula.designs.choice import result_for
 from tmleformula.designs.survival.reading.outcome import check_survival_call
-from tmleformula.keywords import checking_keywords
+from tmleformula.keywords import callers_names, checking_keywords
 from tmleformula.parallel import computing
 from tmleformula.results.estimates import warn_of_poor_overlap
 from tmleformula.results.outcomes import naming_outcome, several_outcomes
@@ -62,11 +60,11 @@ def tmle(
         Python code.
     data : DataFrame
         From pandas or polars, or a pyarrow Table, or a dict of arrays.
-    estimand : {"ate", "att", "atc", "rr", "or", "rd", "means", "slope", "rmst"}
+    estimand : {"ate", "att", "atc", "rr", "or", "rd", "means", "paf", "slope", "rmst"}
         The average effect on everyone, the treated or the controls, the ratio
         of means, the marginal odds ratio, the risk difference, each arm's mean,
-        the effect of one more unit of a dose, or that on the restricted mean
-        survival time.
+        the attributable fraction, the effect of one more unit of a dose, or that on
+        the restricted mean survival time.
     population : {"everyone", "treated", "controls", "overlap"} or an arm's label, optional
         Whom the estimand is for. By default everyone.
     reference : optional
@@ -118,7 +116,7 @@ def tmle(
     Returns
     -------
     TMLEResult
-        For ``Surv()`` a `SurvivalResult`, which adds `curves`, `plot_curves` and `quantiles`.
+        For ``Surv()`` a `SurvivalResult`, which adds `curves` and `plot_curves`.
         With several outcomes, `Estimates` in which ``res["name"]`` is each one's result.
 
     Raises
@@ -166,11 +164,10 @@ def tmle(
         extras=options.read_sampling(weights, counts, cluster, strata),
     )
     asked = with_record(asked, request, learner=learner)
-    caller = sys._getframe(2)  # Past the check of keywords.
 
     results: list[TMLEResult] = []
     with computing():
-        outcomes = settle(request, data, ChainMap(dict(caller.f_locals), caller.f_globals))
+        outcomes = settle(request, data, callers_names())
         if has_survival := any(settled.roles.surv is not None for settled in outcomes):
             check_survival_call(
                 outcomes, request.missing, has_durations=options.are_durations(times)

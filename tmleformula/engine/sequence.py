@@ -16,7 +16,7 @@ from tmleformula.design_matrix import Design
 from tmleformula.engine.derivatives import sources_of
 from tmleformula.engine.equations import Average, Model, Step, Unknown, predicted
 from tmleformula.engine.estimates import mean
-from tmleformula.engine.rows import Operand, between, estimated, tilted, where, worked_out
+from tmleformula.engine.rows import Operand, Rows, between, estimated, tilted, where, worked_out
 from tmleformula.errors import EstimationError
 from tmleformula.nuisance.families import Binomial, Gaussian
 from tmleformula.nuisance.fit import Fit
@@ -33,8 +33,9 @@ _MOST_LOG_ODDS = 64.0  # That a step may add or take away.
 class Stage:
     """Each array has a value for every row, whether it is still followed or not."""
 
-    # Its two "arms" are the rows as observed, and under the strategy. None has no regression.
-    history: Design | None
+    # Its two "arms" are the rows as observed, and under the strategy. None has no regression. The
+    # last stage may have the predictions of one that is fitted already, from `in_two_arms`.
+    history: Design | Rows | None
     is_followed: Array  # Whether the row is fitted: it is seen to the end of this stage.
     omega: Operand  # The product of the ratios so far, from `products`. None has no targeting.
     settled: Array | None = None  # Z where that is known as the stage starts, and else NaN.
@@ -45,6 +46,8 @@ class Stage:
 class Sequenced:
     average: Average
     variances: Array  # For each stage, the mean squared residual of the rows that it fitted.
+    loadings: Array  # Each row's weight in the last stage's step,
+    residuals: Array  # and its residual before that step.
 
     def under(self, vcov: str) -> Average:
         """Where the steps count as fixed, their scores take their place."""
@@ -67,10 +70,15 @@ def sequence(
     is_risk: bool,
     cap: float = np.inf,
     fit: Callable[[Task], Fit] = by_glm,
+    members: Operand = None,
 ) -> Sequenced:
-    """`cap` is the most that a product of ratios may be."""
+    """`cap` is the most that a product of ratios may be.
+
+    `members` has each row's weight in the population, if that is not everyone.
+    """
     z: Operand = outcome
     n_rows, steps, variances = len(weights), [], np.zeros(len(stages))
+    loadings, residuals = weights, np.zeros(n_rows)
     for place, stage in reversed(list(enumerate(stages))):
         fitted, response = weights * stage.is_followed, worked_out(z, n_rows)[0]
         omega = None if stage.omega is None else fitted * between(stage.omega, 0, cap)
@@ -82,10 +90,14 @@ def sequence(
         else:
             # 1. Regress Z on the history, on the rows still followed.
             q: Operand = np.full((2, 1), np.average(response, weights=counted))
-            if stage.history is not None:
+            if isinstance(stage.history, Design):
                 q = predicted(fit(_task(stage, response, fitted, is_risk)), response=z)
+            elif stage.history is not None:
+                q = stage.history
             offset = worked_out(_AS_OBSERVED @ q, n_rows)[0]
             variances[place] = np.average((response - offset) ** 2, weights=fitted)
+            if place == len(stages) - 1:
+                loadings, residuals = counted, response - offset
             # 2. Fit one intercept, with that prediction as the offset, and the weight omega.
             if omega is not None:
                 epsilon = _intercept(response, offset, counted, is_risk)
@@ -96,12 +108,33 @@ def sequence(
             z = _UNDER_STRATEGY @ q
         if stage.settled is not None:
             z = where(np.isnan(stage.settled), z, stage.settled)
-    return Sequenced(mean(z, weights, n_rows, steps), variances)
+    average = mean(z, weights if members is None else members, n_rows, steps)
+    return Sequenced(average, variances, loadings, residuals)
+
+
+def most_weight(n_rows: int, share: float) -> float:
+    """The cap on omega, max(sqrt(n) ln n / 5, 5 / s), where the share s of the rows has any."""
+    return float(max(np.sqrt(n_rows) * np.log(n_rows) / 5, 5 / share))
+
+
+def in_arm(by_arm: Rows, arm: Array | int, n_arms: int) -> Rows:
+    """From a line for each arm, each row's value in one arm, or in an arm of its own."""
+    if isinstance(arm, int):
+        return np.eye(n_arms)[[arm]] @ by_arm
+    return np.ones((1, n_arms)) @ (by_arm * (1.0 * (arm == np.arange(n_arms)[:, None])))
+
+
+def in_two_arms(fit: Fit, observed: Array | int, planned: Array | int) -> Rows:
+    """A fit's predictions as a stage has them: as observed, and under the strategy."""
+    by_arm, n_arms = predicted(fit), len(fit.predictions)
+    return _AS_OBSERVED.T @ in_arm(by_arm, observed, n_arms) + _UNDER_STRATEGY.T @ in_arm(
+        by_arm, planned, n_arms
+    )
 
 
 def _task(stage: Stage, response: Array, weights: Array, is_risk: bool) -> Task:
     """It predicts as observed, and under the strategy."""
-    assert stage.history is not None
+    assert isinstance(stage.history, Design)
     return Task(
         name=stage.name,
         model="outcome",

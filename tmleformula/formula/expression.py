@@ -35,6 +35,9 @@ FUNCTIONS: dict[str, Any] = {
     "sqrt": np.sqrt,
     "log1p": np.log1p,
     "logit": logit,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "where": np.where,
     "impute": lambda values: values,  # Where there are gaps, `gaps.py` takes the call over.
     **{name: getattr(shapes, name) for name in ("square", "rank", "bend", "step", "product")},
     "pd": pd,

@@ -107,6 +107,17 @@ def _standardised(values: Array) -> Array:
     return np.asarray(centred)
 
 
+def natural_spline(x: Array, knots: Array) -> Array:
+    """Columns that are cubic between the knots and straight beyond. They add up to 1."""
+    from scipy.interpolate import CubicSpline
+
+    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+    inside = x.clip(knots[0], knots[-1])
+    columns, beyond = spline(inside), np.flatnonzero(x != inside)
+    columns[beyond] += spline(inside[beyond], 1) * (x - inside)[beyond, None]
+    return np.asarray(columns.T)
+
+
 def square(x: Any, *, among: Any = None) -> Array:
     """The square of x, in standard deviations from its mean."""
     return _shaped(lambda shapes: shapes.squares[0], among, x)

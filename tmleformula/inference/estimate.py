@@ -28,6 +28,7 @@ class Rule(Enum):
     RISK_DIFFERENCE = auto()  # The first of `pair` less the second, from those limits (MOVER).
     RISK_RATIO = auto()  # The same for their logarithms.
     ODDS_RATIO = auto()  # The same for their log odds.
+    FRACTION = auto()  # One less a ratio, with the limits of that ratio's logarithm.
     ANDERSON_RUBIN = auto()  # The first of `pair` over the second, tested without dividing.
 
     @property

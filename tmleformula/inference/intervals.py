@@ -108,6 +108,9 @@ class Inference(ABC):
                 statistic = np.where(chosen & np.isfinite(score), score, statistic)
             if (chosen := self._compares_risks).any():
                 statistic = np.where(chosen, self._mover_statistic(statistic), statistic)
+            if (chosen := self.follows(Rule.FRACTION)).any():
+                logs = np.log((1 - null) / (1 - self.estimate))
+                statistic = np.where(chosen, logs * (1 - self.estimate) / self.std_error, statistic)
             if (chosen := self.follows(Rule.ANDERSON_RUBIN)).any():
                 statistic = np.where(chosen, self._anderson_rubin_statistic(), statistic)
         return np.asarray(statistic * np.where(np.isnan(self.std_error), np.nan, 1))
@@ -131,6 +134,10 @@ class Inference(ABC):
             if (chosen := self._compares_risks).any():
                 margins = np.array([self._mover_margin()(quantile) for quantile in quantiles])
                 limits = np.where(chosen, self.estimate + _SIDES * margins, limits)
+            if (chosen := self.follows(Rule.FRACTION)).any():
+                ratio = 1 - self.estimate
+                ratios = ratio * np.exp(-quantiles * self.std_error / ratio)
+                limits = np.where(chosen, 1 - ratios, limits)
             if (chosen := self.follows(Rule.ANDERSON_RUBIN)).any():
                 roots, is_bounded = self.anderson_rubin_set(alpha)
                 limits = np.where(chosen, np.where(is_bounded, roots, quantiles * np.inf), limits)

@@ -67,6 +67,18 @@ class Fit:
         """What a check for missing terms looks at."""
         return self.glms
 
+    def in_arms(self, arms: Sequence[int]) -> Fit:
+        """Of a fit that predicts in each of many arms, the same in only some."""
+
+        def cut(glm: GLM) -> GLM:
+            design = replace(glm.design, arms=tuple(glm.design.arms[arm] for arm in arms))
+            task = replace(glm.task, supplies=glm.task.supplies[list(arms)])
+            return replace(glm, task=task, basis=replace(glm.basis, design=design), predictions=own)
+
+        own = self.predictions[list(arms)]
+        glms, stand_ins = tuple(map(cut, self.glms)), tuple(map(cut, self.stand_ins))
+        return replace(self, predictions=own, glms=glms, stand_ins=stand_ins)
+
     def reweighted(self, factors: Array) -> Fit:
         """With each GLM fitted again, on its weights times `factors`."""
         if not self.glms:

@@ -56,6 +56,7 @@ def _caption(
     nobs, covariance = analysis.units.n_rows, analysis_cov_type(analysis)
     is_contrast = analysis.options.estimand.is_contrast
     observations = f"{nobs:,} of {len(study.index):,}" if study.n_incomplete else str(nobs)
+    n_compared = len(analysis.runs) if part.compares_groups else 1
     return Caption(
         outcome=study.sample.labels.outcome,
         nobs=nobs,
@@ -71,7 +72,7 @@ def _caption(
             *part.facts,
             *cross_fitting_facts(analysis.options.learning),
             *sampling_facts(analysis.units),
-            *equality_facts(inference, len(analysis.runs), "effects" if is_contrast else "means"),
+            *equality_facts(inference, n_compared, "effects" if is_contrast else "means"),
         ),
         notes=(
             *notes.row_notes(analysis),

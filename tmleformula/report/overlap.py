@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
 from tmleformula.errors import listed
-from tmleformula.inference.intervals import critical_value
+from tmleformula.inference.intervals import Inference, critical_value
 from tmleformula.parallel import computing
 from tmleformula.report.frames import balances
 from tmleformula.study.analysis import Analysis
@@ -38,6 +39,17 @@ def overlap_warning(analysis: Analysis) -> str | None:
         f"Poor overlap: {max(shares):.1%} of the target population{labels.within} has almost no "
         f"chance of being in some arm of {labels.exposure.name}{observed}, so the estimate leans "
         f"on the outcome model's extrapolation. {allowing(run.options.vcov)} {advice}"
+    )
+
+
+def extrapolation_warning(inference: Inference, treatment: str) -> str | None:
+    """For a further question's rows that have an allowance. `treatment` is such as "a dose"."""
+    if not (names := list(compress(inference.names, inference.allowance > 0))):
+        return None
+    return (
+        f"Poor overlap: for {listed(names)}, some rows are given {treatment} that rows like them "
+        "almost never had, so the estimate leans on the outcome model's extrapolation. "
+        + allowing("hc3")
     )
 
 

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from tmleformula.report.added import described_additions
+from tmleformula.report.baseline import figure
 from tmleformula.report.layout import Fact
 from tmleformula.study.analysis import Analysis
 
 _MAX_TERMS = 40
+_MAX_GROUPS = 6
 
 
 def described_model(analysis: Analysis, nuisance: str, terms: Sequence[str]) -> str:
@@ -33,3 +37,15 @@ def model_kind(analysis: Analysis, nuisance: str) -> str:
 def described_outcome(analysis: Analysis) -> str:
     sample = analysis.study.sample
     return f"{sample.labels.outcome} ({'binary' if sample.is_binary else 'continuous'})"
+
+
+def observed_facts(analysis: Analysis) -> Iterator[Fact]:
+    """The plain mean outcome of each subgroup's population, where that is known in every row."""
+    groups, means = analysis.study.groups, []
+    for group, run in enumerate(analysis.runs[:_MAX_GROUPS]):
+        if (sample := run.sample).observed is not None:
+            return
+        members = sample.weights if run.overlap is None else run.weighting().members
+        where = "" if groups is None else f" ({groups.described(group)})"
+        means.append(figure(float(np.average(sample.outcome, weights=members))) + where)
+    yield "Observed mean", "; ".join(means + ["and more"] * (len(analysis.runs) > _MAX_GROUPS))

@@ -27,7 +27,11 @@ _INTERVALS = {
         for rule in Rule
         if rule.compares_risks
     },
-    Rule.ANDERSON_RUBIN: "Anderson-Rubin, valid under a weak instrument, as is the test",
+    Rule.FRACTION: "made on the log of one less the fraction, as is the test",
+    Rule.ANDERSON_RUBIN: "Fieller's, which is unbounded if the divisor may be 0",
+}
+_FOR_INSTRUMENTS = {
+    Rule.ANDERSON_RUBIN: "Anderson-Rubin, valid under a weak instrument, as is the test"
 }
 
 
@@ -51,7 +55,7 @@ def summarise(inference: Inference, caption: Caption, alpha: float) -> Summary:
     return Summary(
         title=caption.title,
         heading=caption.heading or plain_heading,
-        facts=(*caption.facts, *_interval_facts(inference)),
+        facts=(*caption.facts, *_interval_facts(inference, caption)),
         header=(*header, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"),
         rows=tuple(rows),
         notes=caption.notes,
@@ -80,10 +84,10 @@ def _figures(values: Sequence[float], error: float) -> list[str]:
     return [f"{value:.{3 if value == error else digits}e}" for value in values]
 
 
-def _interval_facts(inference: Inference) -> Iterator[Fact]:
-    if inference.df.min() < _FEW_DF:
-        ends = dict.fromkeys(map(_df, (inference.df.min(), inference.df.max())))
-        yield "Quantiles", f"Student's t, with {' to '.join(ends)} degrees of freedom"
+def _interval_facts(inference: Inference, caption: Caption) -> Iterator[Fact]:
+    if (df := inference.df).min() < _FEW_DF:
+        ends = dict.fromkeys(map(_df, (df.min(), df[np.isfinite(df)].max())))
+        yield "Small sample", f"Student's t, with {' to '.join(ends)} degrees of freedom"
     if (sizes := inference.natural(inference.allowance[inference.allowance > 0])).size:
         size = " to ".join(dict.fromkeys(f"{end:.3g}" for end in (sizes.min(), sizes.max())))
         by = f"a factor of {size}" if inference.is_log else size
@@ -94,8 +98,9 @@ def _interval_facts(inference: Inference) -> Iterator[Fact]:
     if isinstance(inference, FromResamples):
         yield "Interval", f"percentile, from {len(inference.draws)} resamples, as is the p-value"
         return
+    texts = _INTERVALS | (_FOR_INSTRUMENTS if caption.origin.first_stages else {})
     for rule in dict.fromkeys(inference.rules):
-        if rule in _INTERVALS:
+        if rule in texts:
             names = list(compress(inference.names, inference.follows(rule)))
             which = f"for {listed(names)}: " if len(names) < len(inference.names) else ""
-            yield "Interval", which + _INTERVALS[rule]
+            yield "Interval", which + texts[rule]

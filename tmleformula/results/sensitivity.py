@@ -177,6 +177,10 @@ def sensitivity(analysis: Analysis, benchmark: object, alpha: float) -> Sensitiv
 
 def _check_applies(analysis: Analysis) -> None:
     offered(analysis.design.confounding)
+    if analysis.options.estimand.is_fraction:
+        raise TMLEError(
+            'sensitivity() bounds a difference, not a fraction. Call with_estimand("ate") first.'
+        )
     if not analysis.options.estimand.is_contrast:
         raise TMLEError(
             'A mean has no null for a confounder to bring it to. Call with_estimand("ate") first.'

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-from collections import ChainMap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,6 +11,7 @@ from tmleformula import options
 from tmleformula.errors import TMLEError
 from tmleformula.inference.intervals import check_alpha
 from tmleformula.inference.units import Units
+from tmleformula.keywords import callers_names
 from tmleformula.parallel import computing
 from tmleformula.report import added, frames, plots
 from tmleformula.report.caption import Caption
@@ -22,6 +21,7 @@ from tmleformula.report.overlap import overlap_warning
 from tmleformula.report.plots.heterogeneity import plot_heterogeneity
 from tmleformula.results.estimates import Estimates, warn_of_poor_overlap
 from tmleformula.results.heterogeneity import heterogeneity
+from tmleformula.results.questions import WithQuestions
 from tmleformula.results.sensitivity import Sensitivity, sensitivity
 from tmleformula.study import heterogeneity as curves
 from tmleformula.study.analysis import Analysis, compare, retargeted
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class TMLEResult(Estimates):
+class TMLEResult(WithQuestions):
     """What `tmle` returns: `Estimates`, with the fits and diagnostics behind them.
 
     Examples
@@ -42,8 +42,6 @@ class TMLEResult(Estimates):
     >>> res.predictions.shape
     (1000, 6)
     """
-
-    _analysis: Analysis
 
     @classmethod
     def _of(cls, analysis: Analysis) -> Self:
@@ -183,10 +181,8 @@ class TMLEResult(Estimates):
         >>> list(res.heterogeneity("antidepressant + C(sex)").params.index)
         ['exercise', 'exercise:antidepressant', 'exercise:C(sex)[T.1]']
         """
-        caller = sys._getframe(2)  # Past the check of keywords.
         with computing():
-            names = ChainMap(dict(caller.f_locals), caller.f_globals)
-            return heterogeneity(self._analysis, terms, names)
+            return heterogeneity(self._analysis, terms, callers_names())
 
     def sensitivity(self, benchmark: Any = None, alpha: float = 0.05) -> Sensitivity:
         """How strong a hidden confounder would have to be, to explain the effect away.

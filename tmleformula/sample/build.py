@@ -69,6 +69,7 @@ class Study:
     notes: tuple[str, ...]
     n_incomplete: int  # Rows that went for a missing value.
     covariates: Covariates
+    roles: Roles
 
     def take(self, rows: Array, *notes: str) -> Study:
         """With only some of the sample's rows, and notes that say why."""
@@ -108,7 +109,9 @@ def build_study(
             notes = (*notes, *notes_on_weights(own.name, own.values, settled.table.columns))
         is_known = True if weights.missing is None else ~weights.missing
         n_incomplete -= int(np.count_nonzero((weights.values == 0) & is_known))
-    return Study(sample, groups, settled.index, notes, n_incomplete, settled.covariates)
+    return Study(
+        sample, groups, settled.index, notes, n_incomplete, settled.covariates, settled.roles
+    )
 
 
 def read_groups(settled: Settled, names: Sequence[str]) -> Groups | None:
@@ -184,7 +187,7 @@ def _assemble(
     outcome_design = builder.design(outcome_terms, with_arms=dose is None)
     models = {"outcome": outcome_terms, "treatment": treatment_terms}
     wording = wording_of(roles, models | ({"missing": missing_terms} if has_gaps else {}))
-    in_arms = [table.columns[ARM][int(np.argmax(arm == own))] for own in range(n_arms)]
+    in_arms = table.columns[ARM][np.array([np.argmax(arm == own) for own in range(n_arms)], int)]
     arms = tuple(is_level(roles.exposure.core(), value) for value in in_arms)
     sample = Sample(
         labels=Labels(
@@ -196,7 +199,7 @@ def _assemble(
             missing_terms=tuple(map(label, missing_terms)),
             weights=None if weights is None else weights.name,
             surv=roles.surv,
-            wording=replace(wording, arms=arms),
+            wording=replace(wording, arms=arms, arm_values=in_arms),
         ),
         units=read_units(settled),
         weights=row_weights(settled),

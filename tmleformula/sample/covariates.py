@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,15 +11,37 @@ import pandas as pd
 
 from tmleformula.arrays import Array
 from tmleformula.design_matrix import Design
-from tmleformula.errors import DataError, FormulaError, listed
+from tmleformula.errors import DataError, FormulaError, TMLEError, listed
 from tmleformula.formula.expression import Expression, Scope, quoted
 from tmleformula.formula.matrix import DesignBuilder
 from tmleformula.formula.parse import read_terms
 from tmleformula.formula.table import Table, Values
 from tmleformula.formula.terms import columns_of
-from tmleformula.sample import text
+from tmleformula.sample import source, text
 from tmleformula.sample.columns import gappy_integers, read_column
 from tmleformula.sample.rows import find_gaps, tally
+
+
+class WholeTable:
+    """The user's table, for columns the call did not name. It is no copy, and is not pickled."""
+
+    def __init__(self, data: Any = None, rows: Array | None = None) -> None:
+        """`rows` are those that `counts=` repeated."""
+        if isinstance(data, pd.DataFrame):
+            data = data.copy(deep=False)
+        self.data, self.rows = dict(data) if isinstance(data, Mapping) else data, rows
+
+    def __reduce__(self) -> tuple[type[WholeTable], tuple[()]]:
+        return WholeTable, ()
+
+    def columns(self, names: Sequence[str]) -> dict[str, pd.Series[Any]]:
+        if self.data is None:
+            raise TMLEError(
+                f"This result was pickled, and so lacks the column {names[0]!r}, which its call "
+                "did not name. Fit it again in this process."
+            )
+        series = source.select(self.data, source.column_names(self.data), names)[0]
+        return {n: own if self.rows is None else own.iloc[self.rows] for n, own in series.items()}
 
 
 @dataclass(frozen=True)
@@ -30,6 +52,7 @@ class Covariates:
     n_rows: int
     table_names: tuple[str, ...]  # Of all the user's columns.
     term_columns: Mapping[str, tuple[str, ...]]  # The columns that each term uses, by its label.
+    whole: WholeTable
 
 
 def snapshot(series: Mapping[str, pd.Series[Any]]) -> dict[str, pd.Series[Any]]:
@@ -46,7 +69,7 @@ def covariate_design(
     scope = Scope(dict.fromkeys(covariates.table_names), caller)
     terms = read_terms(right_side, "This", scope, list(covariates.columns))
     factors = list(dict.fromkeys(factor for term in terms for factor in term))
-    table = _table(covariates, factors, rows, scope)
+    table = covariate_table(covariates, factors, rows, scope)
     text.check_covariate_ids(table, factors)
     return DesignBuilder(table, np.zeros(0, int), 0, for_glm=True).design(terms)
 
@@ -55,10 +78,10 @@ def covariate_values(covariates: Covariates, name: str, rows: Array | None) -> V
     """One column's values, at some positions in the user's table or at all of them."""
     scope = Scope(dict.fromkeys(covariates.table_names), {})
     column = Expression.of_column(scope.require(name))
-    return _table(covariates, [column], rows, scope).columns[name]
+    return covariate_table(covariates, [column], rows, scope).columns[name]
 
 
-def _table(
+def covariate_table(
     covariates: Covariates, factors: Iterable[Expression], rows: Array | None, scope: Scope
 ) -> Table:
     known, factors = covariates.columns, tuple(factors)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Wording:
     terms: Mapping[str, tuple[str, ...]]
     defaults: frozenset[str]  # The models that the user did not write.
     arms: tuple[str, ...] = ()  # For each arm, whether a row is in it.
+    arm_values: Any = field(default=None, compare=False)  # The column's value in each arm.
     missing_by: str = ""  # The treatment, if each of its arms has a missing model of its own.
     among: str = ""  # Whether a row is in this subgroup.
 

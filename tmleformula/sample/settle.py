@@ -18,7 +18,7 @@ from tmleformula.formula.terms import columns_of
 from tmleformula.sample import checks, groupings, source
 from tmleformula.sample.columns import Read, gappy_integers, read_column
 from tmleformula.sample.counts import check_not_a_panel, rows_of_counts
-from tmleformula.sample.covariates import Covariates, snapshot
+from tmleformula.sample.covariates import Covariates, WholeTable, snapshot
 from tmleformula.sample.interaction import check_not_a_product
 from tmleformula.sample.rows import check_finite, choose_rows, find_gaps
 
@@ -123,13 +123,16 @@ def settle_roles(
         if not isinstance(value, str | None):
             extras[option] = f"{option}=" if option in series else option
             series[extras[option]] = source.aligned(value, option, data, index)
+    rows = None
     if (name := extras.pop("counts", None)) is not None:
         rows = rows_of_counts(series[name], name)
         if "unit" in extras and len(rows) > np.count_nonzero(series[name]):
             check_not_a_panel(series[extras["unit"]], series[extras["time"]], name)
         series, index = {key: own.iloc[rows] for key, own in series.items()}, index[rows]
     kept_columns = snapshot({name: series[name] for name in in_covariates})
-    covariates = Covariates(kept_columns, len(index), tuple(names), by_outcome[0].term_columns())
+    covariates = Covariates(
+        kept_columns, len(index), tuple(names), by_outcome[0].term_columns(), WholeTable(data, rows)
+    )
 
     compared = {*_compared_columns(by_outcome), *request.by}
     compared.update(name for option, name in extras.items() if option != "weights")

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.errors import TMLEError
 from tmleformula.inference.estimate import Estimate
+from tmleformula.inference.sources import FromInfluence
 from tmleformula.nuisance.fit import Fits, Learning, Nuisances
 from tmleformula.nuisance.task import Task
 from tmleformula.sample.record import Sample
@@ -41,6 +42,7 @@ class Options:
     extrapolation: Extrapolation | None = None  # Where a run has found that overlap fails.
     call: tuple[tuple[str, str], ...] = ()  # Each option as it was given, for `pool` to compare.
     chosen_by: Weighting | None = None  # That which chose the fluctuation, while it can be reused.
+    repeat: int = 0  # Which split into folds the fits at hand are from.
 
     def weighting(self, sample: Sample, fits: Fits) -> Weighting:
         """The clever covariate for the population that these options ask for."""
@@ -88,8 +90,21 @@ class Part:
     population: str | None  # Whom it is for, or None for everyone.
     facts: tuple[tuple[str, str], ...]
     notes: tuple[str, ...] = ()
+    compares_groups: bool = True  # Whether the summary tests that all subgroups' rows are equal.
 
 
+@dataclass(frozen=True)
+class Answer:
+    """To a further question that is asked of a result."""
+
+    analysis: Analysis  # With the rows that it rests on, and the estimand that its rows are.
+    inference: FromInfluence
+    part: Part
+    places: tuple[float, ...] = ()  # For a curve: the doses, or the levels of the quantiles.
+    warning: str | None = None  # Of poor overlap.
+
+
+Names: TypeAlias = Mapping[str, Any]  # The user's own, which a formula may call.
 Statistic: TypeAlias = Callable[[Sample, Fits, Options], Estimate]
 _NOT_OFFERED = "This design does not offer it."
 
@@ -113,6 +128,10 @@ class StudyDesign:
     projection: Projection | str = _NOT_OFFERED  # For `heterogeneity`.
     confounding: Statistic | str = _NOT_OFFERED  # The five quantities of `sensitivity`.
     residuals: Callable[[Sample, Fits], tuple[Array, Array]] | str = _NOT_OFFERED  # For a plot.
+    strategies: Callable[[Analysis, Mapping[str, Any], Names], Answer] | str = _NOT_OFFERED
+    dose_response: Callable[[Analysis, Array | None], Answer] | str = _NOT_OFFERED
+    quantiles: Callable[[Analysis, Array], Answer] | str = _NOT_OFFERED
+    mediation: Callable[[Analysis, str, Names], Answer] | str = _NOT_OFFERED
     has_arm_means: bool = False  # Whether it compares the treatment's arms by their mean outcomes.
 
 

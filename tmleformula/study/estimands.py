@@ -34,12 +34,18 @@ class Estimand:
 
     @property
     def is_difference(self) -> bool:
-        return self.is_contrast and not self.is_ratio
+        return self.is_contrast and not self.is_ratio and not self.is_fraction
+
+    @property
+    def is_fraction(self) -> bool:
+        return self.name == "paf"
 
     def names(self, labels: Labels) -> list[str]:
         return self._names(labels.treatment)
 
     def _names(self, treatment: Variable) -> list[str]:
+        if self.is_fraction:
+            return [treatment.name]
         if self.is_contrast:
             return list(treatment.effect_names)
         return [f"{treatment.name}[{level}]" for level in treatment.levels]
@@ -105,6 +111,7 @@ ESTIMANDS = {
         ),
         Estimand("means", "Means", "mean outcome under each arm", is_contrast=False),
         Estimand("rd", "Risk difference", "difference of risks"),
+        Estimand("paf", "Attributable fraction", "share of the mean outcome that is attributable"),
         Estimand("slope", "Slope", "average effect of one more unit"),
         Estimand("rmst", "RMST difference", "difference in restricted mean survival time"),
     )
@@ -151,7 +158,11 @@ def check_suits_outcome(estimand: Estimand, sample: Sample) -> None:
     """Refuse an estimand that has no meaning for this outcome."""
     name = sample.labels.outcome
     needs_risks = estimand.name in ("or", "rd")
-    if (estimand.is_ratio or needs_risks) and sample.outcome_values and not sample.is_binary:
+    if (
+        (estimand.is_ratio or estimand.is_fraction or needs_risks)
+        and sample.outcome_values
+        and not sample.is_binary
+    ):
         low, high = map(level_name, sample.outcome_values)
         raise DataError(
             f"{name} takes the two values {low} and {high}, so its means depend on that coding. "

@@ -12,6 +12,7 @@ from tmleformula.arrays import Array
 from tmleformula.design_matrix import Design
 from tmleformula.errors import DataError, TMLEError, listed
 from tmleformula.formula.factors import as_numbers
+from tmleformula.formula.shapes import natural_spline
 from tmleformula.formula.table import Values
 from tmleformula.inference.estimate import Estimate
 from tmleformula.inference.sources import FromInfluence
@@ -45,7 +46,7 @@ class Curve:
 
 def check_applies(analysis: Analysis) -> None:
     offered(analysis.design.projection)
-    if analysis.options.estimand.is_ratio:
+    if analysis.options.estimand.is_ratio or analysis.options.estimand.is_fraction:
         raise TMLEError(
             "A ratio of means is not an average of the rows' own ratios, so it has no linear fit. "
             'Call with_estimand("ate") first, for the difference, or pass by= for ratios by group.'
@@ -113,16 +114,7 @@ def _curve(values: Values, weights: Array, n_knots: int) -> tuple[Curve, Array, 
     if values.dtype.kind == "M":
         dates = pd.DatetimeIndex(values).tz_localize(None)
         places = (dates[0] + pd.to_timedelta(grid - x[0], unit="D")).to_numpy()
-    return Curve(places), _natural_spline(x, distinct), _natural_spline(grid, distinct).T
-
-
-def _natural_spline(x: Array, knots: Array) -> Array:
-    """Columns that are cubic between the knots and straight beyond. They add up to 1."""
-    from scipy.interpolate import CubicSpline
-
-    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
-    inside = x.clip(knots[0], knots[-1])
-    return np.asarray(spline(inside).T + spline(inside, 1).T * (x - inside))
+    return Curve(places), natural_spline(x, distinct), natural_spline(grid, distinct).T
 
 
 def _check_width(width: int) -> None:

@@ -44,7 +44,10 @@ class Run:
 
     def apply(self, statistic: Statistic) -> tuple[Estimate, ...]:
         """A statistic of each repeat's fits, with the jackknife that a stratified design needs."""
-        estimates = [statistic(self.sample, fits, self.options) for fits in self.nuisances.repeats]
+        estimates = [
+            statistic(self.sample, fits, replace(self.options, repeat=repeat))
+            for repeat, fits in enumerate(self.nuisances.repeats)
+        ]
         design = self.sample.units.design
         if (
             design.strata is not None
@@ -77,7 +80,7 @@ def run(design: StudyDesign, sample: Sample, options: Options, twin: Run | None 
     """`twin` is another outcome's run. If its rows and folds are these, so is its propensity."""
     check_arms(sample)
     options = design.prepare(sample, options)
-    sample, nuisances = _with_checked_models(design, sample, options, twin)
+    sample, nuisances = with_checked_models(design, sample, options, twin)
     kept = _trimmed(design, sample, options, MIN_ARM_ROWS)
     if nuisances is None or kept is not sample:
         nuisances = fit_sharing(design, kept, options, twin)
@@ -85,7 +88,7 @@ def run(design: StudyDesign, sample: Sample, options: Options, twin: Run | None 
     return targeted(Run(design, options, sample, kept, nuisances, None, ()), options)
 
 
-def _with_checked_models(
+def with_checked_models(
     design: StudyDesign, sample: Sample, options: Options, twin: Run | None
 ) -> tuple[Sample, Nuisances | None]:
     """The sample as it is to be fitted, and its fits if the checks have made those already."""

@@ -78,6 +78,11 @@ class Weighting:
         own_weights = estimated(self.own_weights, self.sample.n_arms)
         return own_weights * self.formulas.clever * (self.sample.outcome - predictions)
 
+    def without(self, nuisance: str) -> Weighting:
+        """As if that model's probability were 1."""
+        fits = {name: fit for name, fit in self.fits.items() if name != nuisance}
+        return weigh(self.sample, fits, self.population, self.bound)
+
     def reweighted(self, factors: Array) -> Weighting:
         """With every row's weight times its factor, and every GLM fitted again."""
         sample = replace(self.sample, weights=self.sample.weights * factors)

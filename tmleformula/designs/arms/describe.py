@@ -34,13 +34,12 @@ def describe(analysis: Analysis, alpha: float, role: str = "treatment") -> Part:
     return replace(
         outline(analysis),
         facts=(
-            *_model_facts(analysis, role),
-            *added_facts(analysis, treatment=role),
+            *model_facts(analysis, role),
             ("Targeting", _targeting(analysis)),
             *weight_facts(analysis),
             *_baseline_facts(analysis),
         ),
-        notes=(*_model_notes(analysis), *overlap_notes(analysis)),
+        notes=(*model_notes(analysis), *overlap_notes(analysis)),
     )
 
 
@@ -68,7 +67,9 @@ def outline(analysis: Analysis) -> Part:
         size=("No. treated", str(treated))
         if sample.n_arms == 2
         else ("No. arms", str(sample.n_arms)),
-        effect=estimand.description,
+        effect=f"share of the mean outcome that would go if all had {labels.arm(0)},"
+        if estimand.is_fraction
+        else estimand.description,
         population=who,
         facts=(),
     )
@@ -129,7 +130,7 @@ def _adjusted_mean(run: Run) -> float:
     return float(np.median(means))
 
 
-def _model_facts(analysis: Analysis, role: str) -> Iterator[Fact]:
+def model_facts(analysis: Analysis, role: str = "treatment") -> Iterator[Fact]:
     sample, labels = analysis.study.sample, analysis.runs[0].sample.labels
     yield "Outcome model", described_model(analysis, "outcome", labels.outcome_terms)
     yield f"{role.title()} model", described_model(analysis, "treatment", labels.treatment_terms)
@@ -139,6 +140,7 @@ def _model_facts(analysis: Analysis, role: str) -> Iterator[Fact]:
             "Missingness model",
             described_model(analysis, "missing", labels.missing_terms) + per_arm,
         )
+    yield from added_facts(analysis, treatment=role)
 
 
 def _targeting(analysis: Analysis) -> str:
@@ -153,7 +155,7 @@ def _targeting(analysis: Analysis) -> str:
     return f"{_TARGETING[recipe]}. For {where}: {thin}"
 
 
-def _model_notes(analysis: Analysis) -> Iterator[str]:
+def model_notes(analysis: Analysis) -> Iterator[str]:
     sample = analysis.study.sample
     gaps = [run.sample.observed for run in analysis.runs if run.sample.observed is not None]
     if count := sum(int((~observed).sum()) for observed in gaps):

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from tmleformula.arrays import Array
+from tmleformula.designs.arms.rules import attributable_fraction, check_has_fraction
 from tmleformula.errors import EstimationError, TMLEError
 from tmleformula.inference.estimate import Estimate
 from tmleformula.nuisance.basis import find_basis
@@ -33,7 +34,9 @@ def prepare(sample: Sample, options: Options) -> Options:
     if estimand.name == "slope":
         name = sample.labels.exposure.name
         raise TMLEError(f'estimand="slope" needs a dose, and {name} was read as arms.')
-    find_population(estimand, options.population, sample.labels)
+    population = find_population(estimand, options.population, sample.labels)
+    if estimand.is_fraction:
+        check_has_fraction(sample, population)
     check_suits_outcome(estimand, sample)
     _check_events(sample, options)
     if options.fluctuation == "clever" and not (estimand.is_difference and sample.n_arms == 2):
@@ -54,6 +57,8 @@ def _check_events(sample: Sample, options: Options) -> None:
         check_events(sample, "no standard error can be estimated.")
     elif options.estimand.is_ratio:
         check_events(sample, 'the ratio has no interval. The difference has one: estimand="rd".')
+    elif options.estimand.is_fraction:
+        check_events(sample, 'the fraction has no interval. The difference has one: estimand="rd".')
     elif options.vcov != "hc3":
         check_events(sample, 'its risk has an interval only under vcov="hc3", without resampling.')
 
@@ -72,14 +77,17 @@ def targeting(sample: Sample, fits: Fits, options: Options) -> Method:
 
 def estimate(sample: Sample, fits: Fits, options: Options) -> Estimate:
     method, weighting = targeting(sample, fits, options), options.weighting(sample, fits)
-    return _estimand(
-        arm_means(weighting, method, options.vcov, options.unrepresented), sample, options
-    )
+    means = arm_means(weighting, method, options.vcov, options.unrepresented)
+    return _estimand(means, weighting, options)
 
 
-def _estimand(means: Estimate, sample: Sample, options: Options) -> Estimate:
-    if options.estimand.is_ratio:
+def _estimand(means: Estimate, weighting: Weighting, options: Options) -> Estimate:
+    """`weighting` has all the fits, whichever gave the means."""
+    sample = weighting.sample
+    if options.estimand.is_ratio or options.estimand.is_fraction:
         check_positive(means, sample)
+    if options.estimand.is_fraction:
+        return attributable_fraction(means[:1], weighting, options)
     return options.estimand.of(means, sample, options.vcov, are_risks=sample.is_binary)
 
 
@@ -88,27 +96,26 @@ def comparators(sample: Sample, fits: Fits, options: Options) -> dict[str, Estim
     weighting = options.weighting(sample, fits)
     with_sandwich = replace(options, vcov=options.comparator_vcov)
 
+    def or_undefined(method: Method, own: Weighting, options: Options) -> Estimate:
+        try:
+            return _estimand(arm_means(own, method, options.vcov), weighting, options)
+        except EstimationError:
+            return undefined(options.estimand.names(sample.labels), sample)
+
     def using(method: Method, *nuisances: str) -> Estimate:
         own = options.weighting(sample, {n: fit for n, fit in fits.items() if n in nuisances})
-        found = _or_undefined(method, own, with_sandwich)
+        found = or_undefined(method, own, with_sandwich)
         # Their error is first-order in a learner's, and no theory says how large that is.
         return without_error(found) if fits["outcome"].is_cross_fitted else found
 
-    found = {"Unadjusted": _or_undefined(ipw, weigh(sample, {}, EVERYONE, 0.0), with_sandwich)}
+    found = {"Unadjusted": or_undefined(ipw, weigh(sample, {}, EVERYONE, 0.0), with_sandwich)}
     if options.estimand.is_difference:
         found["OLS"] = least_squares(sample, with_sandwich)
     for_population = ["treatment"] if weighting.population.is_overlap else []
     found["G-computation"] = using(g_computation, "outcome", *for_population)
     found["IPW"] = using(ipw, "treatment", "missing")
-    found["AIPW"] = _or_undefined(aipw, weighting, options)
+    found["AIPW"] = or_undefined(aipw, weighting, options)
     return found
-
-
-def _or_undefined(method: Method, weighting: Weighting, options: Options) -> Estimate:
-    try:
-        return _estimand(arm_means(weighting, method, options.vcov), weighting.sample, options)
-    except EstimationError:
-        return undefined(options.estimand.names(weighting.sample.labels), weighting.sample)
 
 
 def least_squares(sample: Sample, options: Options) -> Estimate:

@@ -48,6 +48,17 @@ _NOT_OFFERED = {
         ("heterogeneity", "plot_heterogeneity"),
         "each cell has its own effects. Use by_cohort(), or by=",
     ),
+    **dict.fromkeys(
+        (
+            "strategies",
+            "dose_response",
+            "plot_dose_response",
+            "quantiles",
+            "plot_quantiles",
+            "mediation",
+        ),
+        "parallel trends identify only a difference in means, for the treated",
+    ),
     **dict.fromkeys(("balance", "plot_balance", "plot_overlap", "plot_residuals"), _OF_EACH_CELL),
     **dict.fromkeys(
         ("predictions", "learner_weights", "outcome_fit", "treatment_fit"), _OF_EACH_CELL

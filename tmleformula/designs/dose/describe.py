@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,6 +41,24 @@ def describe(analysis: Analysis, alpha: float, role: str = "dose") -> Part:
         facts=facts,
         notes=tuple(_notes(name, min(left))),
     )
+
+
+def describe_moves(analysis: Analysis, weights: str) -> Part:
+    """For doses that are set or shifted. `weights` says what their model does."""
+    part, sample = describe(analysis, 0.05), analysis.study.sample
+    name, terms = sample.labels.exposure.name, " + ".join(sample.labels.outcome_terms)
+    outcome = f"a spline in {name}"
+    if terms:
+        outcome += f", with a slope that varies with its expected value, and {terms}"
+    learning = analysis.options.learning
+    kinds = ("logistic" if sample.is_binary else "linear", "logistic")
+    kinds = kinds if learning.is_glm else ("the call's learners",) * 2
+    facts = (
+        ("Outcome model", f"{kinds[0]}: {outcome}"),
+        ("Weights' model", f"{kinds[1]}: it {weights}"),
+        *added_facts(analysis, treatment="weights'"),
+    )
+    return replace(part, population=None, facts=facts, notes=())
 
 
 def described_dose(name: str, values: Array) -> str:

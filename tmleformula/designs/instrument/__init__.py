@@ -4,6 +4,8 @@ from tmleformula.designs.dose import DOSE
 from tmleformula.designs.instrument import describe, estimate
 from tmleformula.study.contract import StudyDesign
 
+_ONLY_COMPLIERS = "An instrument identifies an effect among compliers, and not {}."
+
 INSTRUMENT = StudyDesign(
     estimate.prepare,
     estimate.tasks,
@@ -21,4 +23,8 @@ INSTRUMENT = StudyDesign(
         "so fit that, with the instrument as the treatment, and call its sensitivity()."
     ),
     residuals=DOSE.residuals,
+    strategies=_ONLY_COMPLIERS.format("what another strategy would do for everyone"),
+    dose_response=_ONLY_COMPLIERS.format("the mean outcome at each dose"),
+    quantiles=_ONLY_COMPLIERS.format("the population's quantiles in each arm"),
+    mediation=_ONLY_COMPLIERS.format("its parts, for which a mediator needs an instrument too"),
 )

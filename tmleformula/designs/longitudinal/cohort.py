@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tmleformula.arrays import Array, Selection
-from tmleformula.designs.longitudinal.reading.strategies import Strategy
 from tmleformula.inference.units import Grouping, Units
 from tmleformula.sample.periods import Periods
 from tmleformula.sample.record import Sample
+from tmleformula.sample.strategies import Strategy
 
 
 @dataclass(frozen=True)

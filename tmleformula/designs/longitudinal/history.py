@@ -10,7 +10,7 @@ import numpy as np
 from tmleformula.arrays import Array, Selection, take_rows
 from tmleformula.design_matrix import Column, Design, Part, Sparse
 from tmleformula.designs.longitudinal.cohort import Cohort
-from tmleformula.designs.longitudinal.reading.strategies import Strategy
+from tmleformula.sample.strategies import Strategy
 
 
 def with_history(cohort: Cohort, depth: int) -> Cohort:

@@ -11,13 +11,12 @@ import numpy as np
 from tmleformula.arrays import Array, own_arm
 from tmleformula.designs.longitudinal.history import History
 from tmleformula.designs.longitudinal.models import Chances, Models
-from tmleformula.designs.longitudinal.reading.strategies import Strategy
 from tmleformula.engine.rows import Operand, at_least, worked_out
-from tmleformula.engine.sequence import products
+from tmleformula.engine.sequence import most_weight, products
+from tmleformula.sample.strategies import Strategy
 from tmleformula.targeting.extrapolation import ALMOST_NO_CHANCE
 
 _LEAST_CHANCE = 1e-6  # A forest can predict 0 for what happened.
-_TIMES_THE_MEAN = 5  # No cap is under so many times a follower's mean weight.
 
 
 @dataclass(frozen=True)
@@ -62,12 +61,11 @@ class Following:
         return np.asarray(self.history.cohort.is_seen[period] & (self._uncapped(period) > 0))
 
     def cap(self, period: int) -> float:
-        """max(sqrt(n) ln n / 5, 5 / s), where s is the share that follows."""
         weights = self.history.cohort.weights
         if self.bound is not None:
             return 1 / self.bound if self.bound else np.inf
         share = np.average(self._uncapped(period) > 0, weights=weights)
-        return float(max(np.sqrt(len(weights)) * np.log(len(weights)) / 5, _TIMES_THE_MEAN / share))
+        return most_weight(len(weights), share)
 
     def weights(self, period: int) -> Array:
         """A unit keeps its weight after its event."""

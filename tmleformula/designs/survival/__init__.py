@@ -5,6 +5,7 @@ from tmleformula.designs.survival import (
     estimate,
     extrapolation,
     heterogeneity,
+    quantiles,
     sensitivity,
 )
 from tmleformula.study.contract import Projection, StudyDesign
@@ -20,4 +21,11 @@ SURVIVAL = StudyDesign(
     gaps=extrapolation.censored,
     projection=Projection(heterogeneity.project, heterogeneity.support),
     confounding=sensitivity.quantities,
+    strategies=estimate.NO_STRATEGIES,
+    dose_response="Surv() compares arms, and has no dose. See curves().",
+    quantiles=quantiles.quantiles,
+    mediation=(
+        "A mediator of a time to an event is measured only in those who live to it, which "
+        "mediation() does not allow for."
+    ),
 )

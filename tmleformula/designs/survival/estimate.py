@@ -83,6 +83,12 @@ def has_competing(sample: Sample) -> bool:
     return bool(sample.labels.surv and sample.labels.surv.competing)
 
 
+NO_STRATEGIES = (
+    "Under censoring, the risk as observed is itself an estimate. tmle_longitudinal() gives it, "
+    "and that under any rule, for Surv(0 * time, time, event) with every= and strategies=."
+)
+
+
 def prepare(sample: Sample, options: Options) -> Options:
     options.refuse("outcome_bounds", reason="a risk lies between 0 and 1")
     if options.learning.family is not None:
@@ -91,6 +97,8 @@ def prepare(sample: Sample, options: Options) -> Options:
         options.refuse("fluctuation", reason='a hazard is always targeted as under "weighted"')
     if options.estimand.name == "slope":
         raise TMLEError('estimand="slope" cannot apply to Surv(), which compares arms.')
+    if options.estimand.is_fraction:
+        raise TMLEError(f'estimand="paf" cannot apply. {NO_STRATEGIES}')
     find_population(options.estimand, options.population, sample.labels)
     check_horizons(sample, times := horizons_of(options))
     if options.estimand.name == "rmst" and times[0] <= _latest_first_event(sample):

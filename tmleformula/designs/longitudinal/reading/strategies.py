@@ -1,45 +1,16 @@
-"""Each strategy: a level of the treatment, or a rule that gives one from the history."""
+"""What a rule for a treatment over time may use."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from tmleformula.arrays import Array
 from tmleformula.designs.longitudinal.reading.lags import Lags
-from tmleformula.errors import DataError, FormulaError, TMLEError, listed
-from tmleformula.formula.evaluate import Evaluator
+from tmleformula.errors import FormulaError
 from tmleformula.formula.expression import Expression, Scope
-from tmleformula.formula.factors import Categories, categories
-from tmleformula.formula.python import read_python
 from tmleformula.formula.roles import ARM, Roles, in_terms_of_arm
-from tmleformula.formula.table import Table
 from tmleformula.formula.terms import columns_of
-from tmleformula.sample.columns import level_name
-from tmleformula.sample.variables import Variable
-
-
-@dataclass(frozen=True)
-class Strategy:
-    name: str
-    written: str
-    # For each row, the level that it gives. If it depends on the level that the row would take by
-    # itself, there is a line for each of those: (1 or levels, rows).
-    plans: Array
-
-
-def checked_strategies(given: Any) -> Mapping[str, Any] | None:
-    is_mapping = isinstance(given, Mapping) and all(map(np.isscalar, given.values()))
-    if given is not None and not (is_mapping and len({*map(str, given)}) == len(given) > 0):
-        raise TMLEError(
-            "strategies must be a dict from names to levels of the treatment, or to rules in "
-            'text, such as {"never": 0, "when low": "cd4 < 350"}.'
-        )
-    return None if given is None else {str(name): own for name, own in given.items()}
+from tmleformula.sample.strategies import rules_among
 
 
 def read_rules(
@@ -53,17 +24,8 @@ def read_rules(
     """The strategies that are no level. `labels` are the treatment's, and `known` other columns."""
     known = {*known, *columns_of((*roles.factors(),)), ARM}
     has_history = {*known, *roles.treatment.columns, *roles.outcome.columns}
-    rules = {}
-    for name, text in texts.items():
-        if not isinstance(text, str) or text.strip() in labels:
-            continue
-        try:
-            rule = rules[name] = read_python(text, scope)
-        except FormulaError as error:
-            raise FormulaError(
-                f"The strategy {name!r} is neither a level of {roles.treatment.label} nor a rule. "
-                f"{error}"
-            ) from None
+    rules = dict(rules_among(texts, roles.treatment, scope, labels))
+    for name, rule in rules.items():
         for column in in_terms_of_arm(rule, roles.treatment).columns:
             if column in roles.outcome.columns:
                 raise FormulaError(
@@ -84,62 +46,3 @@ def read_rules(
                     "it to the covariates."
                 )
     return rules
-
-
-def plan(
-    given: Mapping[str, Any] | None,
-    rules: Mapping[str, Expression],
-    treatment: tuple[Expression, Variable],
-    table: Table,
-    arm: Array,
-) -> list[Strategy]:
-    """On a table that has the column `ARM`. By default each level, in every period."""
-    expression, variable = treatment
-    if given is None:
-        is_binary = len(variable.levels) == 2 and variable.reference_is_known
-        given = dict(
-            zip(("never", "always") if is_binary else variable.levels, variable.levels, strict=True)
-        )
-    found = []
-    for name, own in given.items():
-        if name not in rules:
-            level = _levels(
-                pd.Index([own.strip() if isinstance(own, str) else own]), name, variable
-            )
-            written = f"{variable.name} = {variable.levels[level[0]]}"
-            found.append(Strategy(name, written, np.broadcast_to(level, (1, len(arm)))))
-            continue
-        rule, tables = in_terms_of_arm(rules[name], expression), [table]
-        if ARM in rule.columns:
-            firsts = np.unique(arm, return_index=True)[1]
-            tables = [
-                table.with_column(ARM, table.columns[ARM][[row] * len(arm)]) for row in firsts
-            ]
-        evaluator = Evaluator(rule)
-        plans = [_planned(evaluator, one, name, variable) for one in tables]
-        found.append(Strategy(name, own.strip(), np.array(plans)))
-    return found
-
-
-def _planned(evaluator: Evaluator, table: Table, name: str, variable: Variable) -> Array:
-    factor = evaluator.factor(table)
-    if not isinstance(factor, Categories):
-        factor = categories(next(iter(factor.columns.values())))
-    return np.asarray(_levels(factor.levels, name, variable)[factor.codes])
-
-
-def _levels(values: pd.Index[Any], name: str, variable: Variable) -> Array:
-    """Of two levels, the treated one is also True, or 1."""
-    places = {level: place for place, level in enumerate(variable.levels)}
-    if len(places) == 2 and variable.reference_is_known:
-        is_numbered = "0" in places or "1" in places
-        places = {"False": 0, "True": 1, **({} if is_numbered else {"0": 0, "1": 1})} | places
-        places |= (
-            {"False": places["0"], "True": places["1"]} if {"0", "1"} == {*variable.levels} else {}
-        )
-    if unknown := [own for own in map(level_name, values) if own not in places]:
-        raise DataError(
-            f"The strategy {name!r} gives {listed(unknown)}, and the levels of {variable.name} are "
-            f"{listed(map(repr, variable.levels))}."
-        )
-    return np.array([places[own] for own in map(level_name, values)], np.int8)

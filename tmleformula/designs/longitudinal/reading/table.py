@@ -22,7 +22,6 @@ from tmleformula.designs.longitudinal.reading.follow_up import (
 from tmleformula.designs.longitudinal.reading.horizons import named_periods, not_a_horizon
 from tmleformula.designs.longitudinal.reading.lags import lagged, without_blank_periods
 from tmleformula.designs.longitudinal.reading.placing import Shape
-from tmleformula.designs.longitudinal.reading.strategies import plan
 from tmleformula.errors import DataError, counted
 from tmleformula.formula.expression import Expression, Scope, quoted
 from tmleformula.formula.matrix import DesignBuilder
@@ -40,6 +39,7 @@ from tmleformula.sample.record import Labels, Sample
 from tmleformula.sample.rows import Gaps, find_gaps
 from tmleformula.sample.sampling import read_units, row_weights, sampling_notes
 from tmleformula.sample.settle import Extra, Request, Settled, settle_roles
+from tmleformula.sample.strategies import plan
 
 _CAUSE = "\0cause"  # The column of how each period ended, which stands in for Surv().
 
