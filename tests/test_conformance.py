@@ -24,9 +24,11 @@ from tests.studies.did_sections import with_a_state_rate
 from tests.studies.panels import Panels
 from tests.survival_data import censored, crossing, with_causes
 from tmleformula import tmle, tmle_longitudinal
+from tmleformula.designs.arms import quantiles
 from tmleformula.designs.longitudinal import analysis as longitudinal
 from tmleformula.designs.survival.estimate import by_tmle
 from tmleformula.designs.survival.shape import Measure
+from tmleformula.inference.estimate import stack
 from tmleformula.inference.sources import infer
 from tmleformula.study.analysis import compare
 
@@ -60,6 +62,25 @@ def curves(result):
 
 def slopes(terms):
     return lambda result: itself(result.heterogeneity(terms))
+
+
+def asking(method, *arguments):
+    def read(result):
+        return itself(getattr(result, method)(*arguments))
+
+    read.__name__ = method
+    return read
+
+
+def shares_at_quantiles(result):
+    """A quantile has no derivative, so these are the shares below fixed values."""
+
+    def shares(sample, fits, options):
+        weighting = options.weighting(sample, fits)
+        found = [(quantiles._share(weighting, options, a, 10.0), a) for a in (0, 1)]
+        return stack([quantiles._as_estimate(*own, weighting, options) for own in found])
+
+    return [result._analysis.apply(shares)]
 
 
 def event_study(result):
@@ -158,6 +179,18 @@ ARMS = [
     ("y ~ arm | x", {"read": comparators}),
     ("y ~ [took ~ offer] | x", {"read": comparators}),
 ]
+RULES = asking("strategies", [0, "x > 0", "maximum(a, z > 0.5)"])
+SHIFTS = asking("strategies", ["minimum(age + 3, 70)", "maximum(age, 45)"])
+CURVE, MEDIATION = asking("dose_response", [40, 50]), asking("mediation", "count + g")
+ARMS += [
+    ("y ~ a | x + z", {"read": RULES}),
+    ("event ~ a | x + z", {"read": RULES, "estimand": "rr", "population": "treated"}),
+    ("y ~ arm | x", {"read": asking("strategies", "where(x > 0, 'drug', arm)")}),
+    ("event ~ a | x + z", {"read": comparators, "estimand": "paf"}),
+    ("y ~ a | x + z", {"read": shares_at_quantiles, "population": "overlap"}),
+    ("y ~ a | x + z", {"read": MEDIATION}),
+    ("event ~ arm | x", {"read": asking("mediation", "z"), "population": "drug"}),
+]
 TERMS = slopes("x + I(z**2) + g")
 DERIVATIVES = [
     *(
@@ -175,6 +208,8 @@ DERIVATIVES = [
     Case("y ~ age | x + g", DATA),
     Case("event ~ [age ~ z] | x", DATA),
     Case("y ~ [took ~ z] | x", DATA),
+    # With one covariate, the expected dose spans the same terms under any weights.
+    *(Case(f"{y} ~ age | x", DATA, {}, read) for y in ("y", "event") for read in (SHIFTS, CURVE)),
     arms("y ~ a | x + z + g", read=TERMS, fluctuation="clever"),
     arms("y ~ a | x + z + g", read=TERMS, fluctuation="weighted", population="overlap"),
     arms("event ~ a | x + z + g", read=TERMS, fluctuation="arms", estimand="att"),
@@ -274,6 +309,19 @@ JACKKNIVES = [
     by_site("got ~ any | distvct + age", THORNTON, unit="villnum"),
     *(by_site("y ~ a | x0 + x1", clustered(30)(rng(seed))) for seed in range(10)),
     by_site("y ~ a | x + C(site)", LARGE),
+    by_site("y ~ a | x + z", LARGE, read=RULES, unit="half"),
+    by_site("event ~ a | x + z", LARGE, unit="half", estimand="paf"),
+    by_site("y ~ a | x + z", LARGE, read=shares_at_quantiles, unit="half"),
+    by_site("y ~ a | x + z", LARGE, read=MEDIATION, unit="half"),
+    by_site("y ~ age | x", LARGE, read=SHIFTS, unit="half"),
+    by_site(
+        "y ~ I(age // 15) | x",
+        LARGE,
+        0.05,
+        asking("dose_response", [2, 3]),
+        "half",
+        estimand="slope",
+    ),
     by_site("y ~ a | x + z", LARGE, estimand="att", weights="w", by="b"),
     by_site("event ~ arm | x + z", LARGE, estimand="means"),
     by_site("lost ~ [took ~ offer] | x + z", LARGE, missing="model"),

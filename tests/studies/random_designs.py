@@ -91,20 +91,21 @@ def measure(family, seed, runs, learner=None):
         return {"seed": seed, "refused": 1.0}
     with np.errstate(all="ignore"):
         errors, lows, highs = np.moveaxis(scale(tables), -1, 0) - scale(design.truth)
+    if (varies := errors[:, 0].any(axis=0)).any():  # A quantile deep in a heap never errs.
+        errors, lows, highs = (own[..., varies] for own in (errors, lows, highs))
     covers = ((lows <= 0) & (highs >= 0)).mean(axis=(0, 2))
     rmse = np.sqrt(np.nanmean(errors**2, axis=0))
     # The narrowest interval of fixed width that would have covered 95% of the time.
     ideal = 2 * np.quantile(np.abs(errors[:, 0]), 0.95, axis=0)
     widths = np.nanmedian(highs - lows, axis=0)
-    varies = (ideal > 0) & (rmse[1] > 0)  # A quantile in a heap may never err.
-    rmse, ideal, widths, errors = (own[..., varies] for own in (rmse, ideal, widths, errors))
+    ideal, rmse = (np.where(own > 0, own, np.nan) for own in (ideal, rmse))
     return {
         "seed": seed,
         "coverage": covers[0],
         f"{rival}'s coverage": covers[1],
-        f"RMSE over {rival}'s": (rmse[0] / rmse[1]).mean(),
+        f"RMSE over {rival}'s": pd.Series(rmse[0] / rmse[1]).mean(),
         "bias over SD": np.abs(errors[:, 0].mean(axis=0) / errors[:, 0].std(axis=0)).max(),
-        "width over ideal": (widths[0] / ideal).mean(),
+        "width over ideal": pd.Series(widths[0] / ideal).mean(),
         "refused": 1 - len(tables) / runs,
         "design": ", ".join(f"{name}={value}" for name, value in design.traits.items() if value),
     }

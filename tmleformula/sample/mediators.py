@@ -80,8 +80,12 @@ def _check_are_new(study: Study, terms: tuple[Term, ...]) -> None:
             )
 
 
-def with_mediators(sample: Sample, mediators: Design) -> Sample:
-    """The sample with them among its covariates, and times each arm in its outcome model."""
+def with_mediators(sample: Sample, mediators: Design, indices: Mapping[str, Array]) -> Sample:
+    """The sample with them among its covariates, and times each arm in its outcome model.
+
+    The covariates' own terms are settled. So checks look only at the mediators, and at `indices`
+    that stand for the covariates.
+    """
     first, *others = mediators.shared
     assert isinstance(first, np.ndarray)  # The dense columns, after the intercept.
     dense, columns = first[1:], mediators.columns[1:]
@@ -108,11 +112,13 @@ def with_mediators(sample: Sample, mediators: Design) -> Sample:
             (*outcome.varying, times(sample.arm)),
             tuple((*old, times(arm)) for arm, old in enumerate(outcome.arms)),
         )
+    for name, values in indices.items():
+        mediators = mediators.with_shared(values[None], [Column(name, name, code=name)])
     return replace(
         sample,
         outcome_design=outcome,
         treatment_design=widened(sample.treatment_design),
-        additive_design=widened(sample.additive_design),
+        additive_design=mediators,
         missing_design=sample.missing_design and widened(sample.missing_design),
         labels=replace(sample.labels, added={}),
     )

@@ -151,10 +151,13 @@ def _fit(run: Run, mediators: Mediators) -> tuple[Sample, Nuisances]:
             f"Most levels of the mediator {tiny[0].term}{sample.labels.within} have too few rows "
             "to learn how often each arm has them. Merge levels."
         )
+    fits, indices = run.nuisances.averaged(), {}
+    if sample.additive_design.without_arms().width > 1:
+        named = {"the expected outcome": "outcome", "the propensity": "treatment"}
+        indices = {words: fits[name].predictions[0] for words, name in named.items()}
     with naming("mediators", "With the mediators among the covariates:"):
-        wider, fitted = with_checked_models(
-            run.design, with_mediators(sample, own), run.options, None
-        )
+        wider = with_mediators(sample, own, indices)
+        wider, fitted = with_checked_models(run.design, wider, run.options, None)
         return wider, fitted or fit_sharing(run.design, wider, run.options)
 
 

@@ -15,7 +15,6 @@ from tmleformula.errors import DataError, counted
 from tmleformula.inference.estimate import Estimate, stack
 from tmleformula.inference.intervals import critical_value
 from tmleformula.inference.quantiles import Compared, FromQuantiles, Quantile, Steps
-from tmleformula.inference.risks import unit_variance
 from tmleformula.inference.sources import infer
 from tmleformula.nuisance.fit import Fit, Fits
 from tmleformula.nuisance.task import Task
@@ -29,7 +28,7 @@ from tmleformula.study.further import as_estimand, check_can_fit_more, fit_more,
 from tmleformula.study.run import Run
 from tmleformula.targeting.clever import Weighting
 
-_FEWEST_BEYOND = 5  # Effective rows on each side. With under 4, one 95% limit is past them all.
+_FEWEST_BEYOND = 4  # Effective rows on each side. With fewer, one 95% limit is past them all.
 _MOST_FITS = 5
 
 
@@ -114,7 +113,7 @@ def _in_run(run: Run, levels: Array) -> tuple[list[Estimate], list[Quantile], Ar
         return stack([_as_estimate(share, search.arm, own, options) for share, search in pairs])
 
     shares = infer(run.apply(statistic))
-    units = unit_variance(shares.estimate, shares.std_error, shares.sizes)
+    units = shares.std_error**2 / (shares.estimate * (1 - shares.estimate))
     own = [
         Quantile(s.steps, _level(s, share), float(np.sqrt(s.level * (1 - s.level) * unit)))
         for s, share, unit in zip(searches, shares.estimate, units, strict=True)

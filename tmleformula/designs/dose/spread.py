@@ -12,6 +12,7 @@ from tmleformula.formula.shapes import natural_spline
 FEW_VALUES = 6  # With no more, nothing is assumed of the curve between them.
 _FEWEST_ROWS = 20  # With one value, for it to be estimated by itself.
 _MOST_VALUES, _POINTS = 16, 9  # A curve has each of so many middle values, and else so many points.
+_MARGIN = 0.03  # Of the knots' span. A dose so near the range of the others counts as within it.
 _TAIL = 0.05  # The share of the rows, at each end, that a curve leaves out by default.
 
 
@@ -72,7 +73,9 @@ class Spread:
         if self.has_few:
             return ~np.isin(dose, self.values)
         others = np.setdiff1d(self.values, self.masses, assume_unique=True)
-        return np.asarray(((dose < others[0]) | (dose > others[-1])) & ~np.isin(dose, self.masses))
+        excess = np.maximum(others[0] - dose, dose - others[-1])
+        is_far = excess > _MARGIN * (self.knots[-1] - self.knots[0])
+        return np.asarray(is_far & ~np.isin(dose, self.masses))
 
     def snapped(self, dose: Array) -> Array:
         """A dose that only rounding tells from one in the data is that one, as 0.1 + 0.2 is."""

@@ -138,7 +138,7 @@ def _beyond(
     capped = rule.written
     capped = f"minimum({capped}, {_exactly(high)})" if move.doses.max() > high else capped
     capped = f"maximum({capped}, {_exactly(low)})" if move.doses.min() < low else capped
-    share = np.average(excess > 0, weights=sample.weights)
+    share = np.average(spread.lacks(move.doses) & (excess > 0), weights=sample.weights)
     said = (
         f"The strategy {rule.name!r} takes {share:.1%} of the rows{labels.within} beyond the range "
         f"of {code_of(treatment)}, {low:.4g} to {high:.4g}"
