@@ -59,6 +59,12 @@ METHODS = {
     "`balance()`": lambda result: result.balance(),
     "`heterogeneity()`": lambda result: result.heterogeneity("x").summary_frame(),
     "`sensitivity()`": lambda result: result.sensitivity().bounds(0.02, 0.02),
+    "`strategies()`": lambda result: result.strategies(
+        "talk" if "arm" in result.params.index[0] else 1
+    ).summary_frame(),
+    "`dose_response()`": lambda result: result.dose_response([1, 2]).summary_frame(),
+    "`quantiles()`": lambda result: result.quantiles(0.2).summary_frame(),
+    "`mediation()`": lambda result: result.mediation("took").summary_frame().iloc[:, :4],
 }
 
 

@@ -57,6 +57,8 @@ DESIGNS = {
     "competing events": (tmle, "Surv(time, event, competing=seen & (event == 0)) ~ a", SITES),
     "delayed entry": (tmle, "Surv(period - 0.2, time + 0.2, event) ~ a", {"times": 0.7}),
     "a restricted mean": (tmle, "Surv(time, event) ~ a", {"estimand": "rmst", "times": 0.6}),
+    **dict.fromkeys(["rules", "quantiles", "mediation"], (tmle, "y ~ a", SITES)),
+    **dict.fromkeys(["shifts", "a dose's curve"], (tmle, "y ~ dose", SITES)),
     "a survey": (tmle, "y ~ a", SURVEY),
     "a survey of times": (tmle, "Surv(time, event) ~ a", SURVEY | {"times": 0.3}),
     "a treatment over time": (
@@ -70,6 +72,13 @@ DESIGNS = {
     "cross-sections": (tmle_did, "y ~ first", {"time": "period"}),
     "clustered cross-sections": (tmle_did, "y ~ first", PERIODS),
     "cross-sections of units": (tmle_did, "y ~ first", {"time": "period", "unit": "site"}),
+}
+QUESTIONS = {
+    "rules": lambda result: result.strategies("x > 0.1"),
+    "quantiles": lambda result: result.quantiles([0.3, 0.5]),
+    "mediation": lambda result: result.mediation("I(level > 0.1) + arm"),
+    "shifts": lambda result: result.strategies(["dose - 0.2", "maximum(dose, 0.3)"]),
+    "a dose's curve": lambda result: result.dose_response(),
 }
 CLEAN = table().assign(on=lambda d: 1 * (d.period >= d["first"]))
 
@@ -120,6 +129,7 @@ CHANGES = {
 def tables_of(design, data):
     function, formula, options = DESIGNS[design]
     result = function(formula + TERMS, data, **options)
+    result = QUESTIONS[design](result) if design in QUESTIONS else result
     parts = [result, result.cells()] if function is tmle_did else [result]
     frame = pd.concat(part.summary_frame() for part in parts)
     return frame[["estimate", "std_error", "conf_low", "conf_high"]], result.nobs

@@ -117,14 +117,14 @@ def most_weight(n_rows: int, share: float) -> float:
     return float(max(np.sqrt(n_rows) * np.log(n_rows) / 5, 5 / share))
 
 
-def in_arm(by_arm: Rows, arm: Array | int, n_arms: int) -> Rows:
+def in_arm(by_arm: Rows, arm: Array | int, n_arms: int) -> Operand:
     """From a line for each arm, each row's value in one arm, or in an arm of its own."""
     if isinstance(arm, int):
         return np.eye(n_arms)[[arm]] @ by_arm
     return np.ones((1, n_arms)) @ (by_arm * (1.0 * (arm == np.arange(n_arms)[:, None])))
 
 
-def in_two_arms(fit: Fit, observed: Array | int, planned: Array | int) -> Rows:
+def in_two_arms(fit: Fit, observed: Array | int, planned: Array | int) -> Operand:
     """A fit's predictions as a stage has them: as observed, and under the strategy."""
     by_arm, n_arms = predicted(fit), len(fit.predictions)
     return _AS_OBSERVED.T @ in_arm(by_arm, observed, n_arms) + _UNDER_STRATEGY.T @ in_arm(

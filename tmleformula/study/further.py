@@ -70,9 +70,9 @@ def mean_of(found: Sequenced, name: str, sample: Sample, vcov: str) -> Estimate:
     def evened() -> Array:
         size = worked_out(found.average.sizes, sample.n_rows).mean()
         typical = np.sqrt(found.variances[-1]) / size
-        return np.where(found.residuals < 0, -typical, typical)[None] * loadings
+        return np.asarray(np.where(found.residuals < 0, -typical, typical)[None] * loadings)
 
-    counts = [np.count_nonzero(np.bincount(own, loadings)) for own in sample.units.clusters]
+    counts = [float(np.count_nonzero(np.bincount(own, loadings))) for own in sample.units.clusters]
     return Estimate.of(
         [name],
         found.average.value[0],

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tmleformula.arrays import Array
+from tmleformula.arrays import Array, expit, logit
 from tmleformula.design_matrix import Design
 from tmleformula.designs.arms.describe import model_facts, model_notes, outline
 from tmleformula.engine.sequence import Sequenced, Stage, in_arm, sequence
@@ -41,6 +41,18 @@ class _Search:
     steps: Steps  # The arm's outcomes under its weights.
     place: int  # Of the value at which the share was last targeted.
     found: Sequenced
+    slope: float = (
+        1.0  # Of the targeted share's log odds in the weighted one's: 1 if those are right.
+    )
+
+    def quantile(self, share: float, std_error: float = 0.0) -> Quantile:
+        """Where the weighted curve has it, given the targeted share at `place`."""
+        weighted, wanted, found = logit(
+            np.array([self.steps.shares[self.place], self.level, share])
+        )
+        level = float(expit(weighted + (wanted - found) / self.slope))
+        error = std_error / np.sqrt(share * (1 - share) * self.level * (1 - self.level))
+        return Quantile(self.steps, level, error * level * (1 - level) / self.slope)
 
 
 def quantiles(analysis: Analysis, levels: Array) -> Answer:
@@ -96,6 +108,7 @@ def _facts(analysis: Analysis, references: list[str]) -> Iterator[tuple[str, str
 def _in_run(run: Run, levels: Array) -> tuple[list[Estimate], list[Quantile], Array]:
     """Each arm's quantiles: for each repeat, as read off their curves, and their correlations."""
     weighting = run.options.weighting(run.sample, run.nuisances.repeats[0])
+    _check_enough(weighting, levels)
     searches = [
         search
         for arm in range(run.sample.n_arms)
@@ -113,11 +126,7 @@ def _in_run(run: Run, levels: Array) -> tuple[list[Estimate], list[Quantile], Ar
         return stack([_as_estimate(share, search.arm, own, options) for share, search in pairs])
 
     shares = infer(run.apply(statistic))
-    units = shares.std_error**2 / (shares.estimate * (1 - shares.estimate))
-    own = [
-        Quantile(s.steps, _level(s, share), float(np.sqrt(s.level * (1 - s.level) * unit)))
-        for s, share, unit in zip(searches, shares.estimate, units, strict=True)
-    ]
+    own = [*map(_Search.quantile, searches, shares.estimate, shares.std_error)]
     critical = critical_value(0.05, shares.df)
     margins = [
         q.steps.margins(np.array([q.level]), z * np.array([q.error]))
@@ -135,29 +144,36 @@ def _search(weighting: Weighting, options: Options, arm: int, levels: Array) -> 
     sample, size = weighting.sample, weighting.overlap.effective_sizes[arm]
     weights = sample.observed_weights * weighting.clever[arm] * (sample.arm == arm)
     steps = Steps.of(sample.outcome[weights > 0], weights[weights > 0])
-    _check_enough(sample, arm, steps, levels, size)
+    if len(steps.values) == 1:
+        raise DataError(
+            f"The arm {sample.labels.arm(arm)}{sample.labels.within} has {sample.labels.outcome} = "
+            f"{steps.values[0]:g} in every row."
+        )
     for level in levels.tolist():
-        place = _nearest(steps, level)
+        place, tried = _nearest(steps, level), []
         for _ in range(_MOST_FITS):
             found = _share(weighting, options, arm, steps.values[place])
-            search = _Search(arm, level, steps, place, found)
-            place = _nearest(steps, _level(search, found.average.value.item()))
+            tried.append([steps.shares[place], share := found.average.value.item()])
+            run, rise = logit(np.array(tried[-1])) - logit(np.array(tried[0]))
+            search = _Search(
+                arm, level, steps, place, found, np.clip(rise / run, 0.5, 2) if run else 1
+            )
+            place = _nearest(steps, moved := search.quantile(share).level)
             # What is left after a move within one standard error is of the second order.
-            if (steps.shares[place] - steps.shares[search.place]) ** 2 < level * (1 - level) / size:
+            if (steps.shares[place] - steps.shares[search.place]) ** 2 < moved * (1 - moved) / size:
                 break
         yield search
 
 
-def _check_enough(sample: Sample, arm: int, steps: Steps, levels: Array, size: float) -> None:
-    who = f"The arm {sample.labels.arm(arm)}{sample.labels.within}"
-    if len(steps.values) == 1:
-        raise DataError(f"{who} has {sample.labels.outcome} = {steps.values[0]:g} in every row.")
-    if (is_far := np.minimum(levels, 1 - levels) * size < _FEWEST_BEYOND - 1e-9).any():
-        least = np.ceil(1000 * _FEWEST_BEYOND / size) / 1000
+def _check_enough(weighting: Weighting, levels: Array) -> None:
+    sizes, labels = weighting.overlap.effective_sizes, weighting.sample.labels
+    if (is_far := np.minimum(levels, 1 - levels) * sizes.min() < _FEWEST_BEYOND - 1e-9).any():
+        least = np.ceil(1000 * _FEWEST_BEYOND / sizes.min()) / 1000
         advice = f" Ask for levels from {least:g} to {1 - least:g}." if least <= 0.5 else ""
         raise DataError(
-            f"{who} has an effective size of {counted(round(size), 'row')}, and the quantile "
-            f"{levels[is_far][0]:g} needs {_FEWEST_BEYOND} on each side.{advice}"
+            f"The arm {labels.arm(int(sizes.argmin()))}{labels.within} has an effective size of "
+            f"{counted(round(sizes.min()), 'row')}, and the quantile {levels[is_far][0]:g} needs "
+            f"{_FEWEST_BEYOND} on each side.{advice}"
         )
 
 
@@ -165,11 +181,6 @@ def _nearest(steps: Steps, level: float) -> int:
     """The place whose share is nearest, other than the last. A heap has one on each side."""
     places = (steps.place(level) + np.array([0, -1])).clip(0, len(steps.values) - 2)
     return int(places[np.abs(steps.shares[places] - level).round(9).argmin()])
-
-
-def _level(search: _Search, share: float) -> float:
-    """That at which the weighted curve gives the quantile."""
-    return float(np.clip(search.steps.shares[search.place] + search.level - share, 0, 1))
 
 
 def _share(weighting: Weighting, options: Options, arm: int, value: float) -> Sequenced:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,10 +47,11 @@ class _Rule:
 def strategies(analysis: Analysis, given: Mapping[str, Any], caller: Names) -> Answer:
     check_can_fit_more(analysis, "strategies()")
     study, estimand = analysis.study, analysis.options.estimand
+    given = {name: _number_or_rule(own) for name, own in given.items()}
     expressions = read_rules(study, given, caller)
     table = table_for(study, expressions.values(), caller)
     rules = [_rule(n, own, expressions.get(n), table, study.sample) for n, own in given.items()]
-    by_group, advice = [], {}
+    by_group, advice = [], dict[str, None]()
     for run in analysis.runs:
         dose, rows = _doses(run.sample), run.sample.units.places_in(study.sample.units)
         spread = Spread.of(dose)
@@ -76,6 +78,12 @@ def strategies(analysis: Analysis, given: Mapping[str, Any], caller: Names) -> A
     return Answer(analysis, inference, part, warning=" ".join(filter(None, warnings)) or None)
 
 
+def _number_or_rule(given: Any) -> Any:
+    with suppress(ValueError):
+        return float(given) if isinstance(given, str) else given
+    return given
+
+
 def _doses(sample: Sample) -> Array:
     assert sample.dose is not None
     return sample.dose
@@ -86,12 +94,7 @@ def _rule(name: str, given: Any, rule: Expression | None, table: Table, sample: 
     evaluator = rule and Evaluator(rule)
 
     def new_doses(old: Array) -> Array:
-        values = given
-        if rule is not None and not rule.columns:  # Such as "12".
-            values = Evaluator(replace(rule, code=f"({rule.code}) + 0 * Q({ARM!r})"))
-            values = values.factor(table.with_column(ARM, old))
-        elif evaluator:
-            values = evaluator.factor(table.with_column(ARM, old))
+        values: Any = evaluator.factor(table.with_column(ARM, old)) if evaluator else given
         if isinstance(values, Numbers) and len(values.columns) == 1:
             (values,) = values.columns.values()
         if np.asarray(values).dtype.kind not in "iuf" or not np.isfinite(values).all():
