@@ -79,7 +79,8 @@ def read_learning(
         int(repeats),
         whole_number("seed", seed, 0),
         read_jobs(n_jobs),
-        checked_models(learner),
+        checked := checked_models(learner),
+        "outcome" not in checked,
     )
 
 

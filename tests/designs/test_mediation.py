@@ -111,6 +111,7 @@ def test_mediators_that_the_treated_never_have_are_allowed_for():
         ("a * m", "which is the treatment"),
         ("log(y)", "which is the outcome"),
         ("mm", "no column 'mm'"),
+        ("impute(m)", "would weaken"),
         ("1", "needs a mediator"),
         ("I(0 * m)", "the same in every row"),
         ("copy", "With the mediators among"),

@@ -103,6 +103,28 @@ def test_weights_repair_a_wrong_outcome_model(kind):
     assert_allclose((estimates - truths) / errors, 0, atol=3.3)
 
 
+def test_the_curve_finds_a_sharp_bend_and_a_jump():
+    rng = np.random.default_rng(0)
+    x, error, a = *rng.normal(size=(2, 20_000)), rng.uniform(0, 10, 20_000)
+    years = np.round(12 + 2 * rng.normal(size=20_000)).clip(4, 20)
+    for dose, mean, at in (
+        (a, lambda a: 2 * (1 - np.exp(-2 * a)), np.array([0.1, 0.5, 1])),
+        (years, lambda a: 0.03 * a + 0.5 * (a >= 9), np.array([7, 8, 9])),
+    ):
+        data = pd.DataFrame({"x": x, "a": dose, "y": mean(dose) + x + error})
+        found = tmle("y ~ a | x", data).dose_response(at)
+        assert_allclose((found.params - mean(at) - x.mean()) / found.bse, 0, atol=3)
+
+
+def test_true_is_the_label_that_says_so():
+    data = DATA.assign(a=np.where(DATA.a, "yes", "no"), x=DATA.x.where(DATA.seen))
+    found, expected = (
+        as_written("y ~ a | impute(x)", data, reference=own).strategies("impute(x) > 0")
+        for own in ("yes", "no")
+    )
+    assert_allclose(found.params, expected.params)
+
+
 def test_a_dose_with_few_values_has_their_means():
     data = DATA.assign(dose=DATA.age // 15)
     curve = tmle("y ~ dose", data, estimand="slope").dose_response()
@@ -163,6 +185,16 @@ def test_missing_outcomes_do_not_bias_the_observed_mean():
         ("y ~ a | x", lambda r: r.strategies("z > 0"), "Add it to the covariates"),
         ("y ~ a | x", lambda r: r.strategies("y > 0"), "is the outcome"),
         ("y ~ a | x", lambda r: r.strategies(2), "levels of a are"),
+        ("y ~ a | g", lambda r: r.strategies("g == 'East'"), "holds the labels"),
+        (
+            "y ~ arm | x",
+            lambda r: r.strategies("where(arm == 'Drug', 'talk', arm)"),
+            "compares arm",
+        ),
+        ("y ~ a | x", lambda r: r.strategies("minimum(a, 2)"), "as it is in every row"),
+        ("y ~ arm | x", lambda r: r.strategies("maximum(arm, x > 0)"), "among labels"),
+        ("y ~ a | x + z", lambda r: r.strategies("x > 0 and z > 0"), r"\(x > 0\) & \(z > 0\)"),
+        ("y ~ x | z", lambda r: r.dose_response(DATA.x.max()), "Too few rows"),
         ("y ~ a | x", lambda r: r.strategies({}), "must be a dict"),
         ("y ~ a | x", lambda r: r.with_estimand(population="overlap").strategies(0), "everyone"),
         ("y ~ a | x", lambda r: r.dose_response(), "read as arms"),

@@ -62,6 +62,11 @@ class Evaluator:
             raise DataError(f"The term {shortened(self.expression.label)} {error}") from None
         except Exception as error:  # A formula is the user's code, and can raise anything.
             reason = shortened(str(error).partition("\n")[0], 300)
+            if "truth value" in reason:
+                reason = (
+                    "and, or, in, if, min and max take one value, and not a column. Write such as "
+                    "(x > 0) & (z > 0), x.isin([1, 2]), where(x > 0, 1, 0) or minimum(x, 20)."
+                )
             shadowing = [
                 f" Here {name}() is your own function, which comes before the formula's."
                 for name in FUNCTIONS

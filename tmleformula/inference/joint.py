@@ -55,7 +55,7 @@ def joint_test(inference: Inference, matrix: Array, values: Array) -> JointTest:
     if rank < np.linalg.matrix_rank(np.column_stack([matrix, values])):
         raise TMLEError(
             "These restrictions cannot be tested together: they contradict each other, or "
-            "there are more of them than clusters."
+            "there are more of them than clusters, or some rows follow from the others."
         )
     scaled = distance / errors
     precision = np.linalg.pinv(correlation, 1e-10, hermitian=True)

@@ -60,7 +60,7 @@ def pool(results: Iterable[Estimates]) -> Estimates:
     fullest = max(range(len(captions)), key=lambda table: len(captions[table].notes))
     notes += [f"In table {fullest + 1}: {n}" for n in captions[fullest].notes if n not in notes]
     first_stages = np.mean([caption.origin.first_stages for caption in captions], axis=0)
-    if Rule.ANDERSON_RUBIN in pooled.rules:
+    if len(first_stages) and Rule.ANDERSON_RUBIN in pooled.rules:
         notes += weakness_notes(pooled, 0.05)
         first_stages = strengths(pooled)
     if share == 0:
@@ -101,6 +101,8 @@ def _check_alike(members: list[Estimates], captions: list[Caption]) -> None:
                 raise TMLEError(
                     f"Results 1 and {number} differ in their {trait}: {shortened(ours)} against "
                     f"{shortened(theirs)}. pool needs the same call on each completed table."
+                    + " Give at= or times=, if their defaults differ."
+                    * (trait == "rows")
                 )
 
 

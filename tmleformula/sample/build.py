@@ -70,6 +70,7 @@ class Study:
     n_incomplete: int  # Rows that went for a missing value.
     covariates: Covariates
     roles: Roles
+    missing: str  # The call's option.
 
     def take(self, rows: Array, *notes: str) -> Study:
         """With only some of the sample's rows, and notes that say why."""
@@ -110,7 +111,14 @@ def build_study(
         is_known = True if weights.missing is None else ~weights.missing
         n_incomplete -= int(np.count_nonzero((weights.values == 0) & is_known))
     return Study(
-        sample, groups, settled.index, notes, n_incomplete, settled.covariates, settled.roles
+        sample,
+        groups,
+        settled.index,
+        notes,
+        n_incomplete,
+        settled.covariates,
+        settled.roles,
+        request.missing,
     )
 
 

@@ -37,10 +37,17 @@ def read_mediators(study: Study, right_side: str, caller: Mapping[str, Any]) -> 
     terms = read_terms(right_side, "mediation()", scope, [])
     factors = list(dict.fromkeys(factor for term in terms for factor in term))
     _check_are_new(study, terms)
+    if imputed := [factor.label for factor in factors if factor.imputed_columns(scope)]:
+        raise FormulaError(
+            f"Filling a mediator, as {imputed[0]} does, would weaken its effect. Remove impute(), "
+            "and the rows that lack it are dropped."
+        )
     new = [name for name in columns_of((*factors,)) if name not in covariates.columns]
     columns = {**covariates.columns, **covariates.whole.columns(new)}
     reads = {name: read_column(columns[name].iloc[rows], name) for name in columns_of((*factors,))}
     if gaps := find_gaps(factors, reads, scope):
+        if study.missing == "raise":
+            raise DataError(f'Values are missing, and missing="raise": {tally(gaps)}.')
         kept = np.flatnonzero(~np.logical_or.reduce(list(gaps.values())))
         if not len(kept):
             raise DataError(f"No row has every mediator. Values are missing in {tally(gaps)}.")

@@ -17,7 +17,8 @@ from tmleformula.formula.factors import Categories, categories
 from tmleformula.formula.python import read_python
 from tmleformula.formula.roles import ARM, in_terms_of_arm
 from tmleformula.formula.table import Table
-from tmleformula.sample.columns import level_name
+from tmleformula.sample.columns import TRUTH, level_name
+from tmleformula.sample.text import check_text
 from tmleformula.sample.variables import Variable
 
 
@@ -85,6 +86,7 @@ def plan(
             tables = [
                 table.with_column(ARM, table.columns[ARM][np.full(len(arm), row)]) for row in firsts
             ]
+        check_text(table, [rule])
         evaluator = Evaluator(rule)
         plans = [_planned(evaluator, one, name, variable) for one in tables]
         found.append(Strategy(name, own.strip(), np.array(plans)))
@@ -92,7 +94,14 @@ def plan(
 
 
 def _planned(evaluator: Evaluator, table: Table, name: str, variable: Variable) -> Array:
-    factor = evaluator.factor(table)
+    try:
+        factor = evaluator.factor(table)
+    except FormulaError as error:
+        own = f"where(condition, {variable.levels[-1]!r}, {variable.name})"
+        is_labelled = isinstance(table.columns[ARM], pd.Categorical)
+        raise FormulaError(
+            f"{error}{f' To choose among labels, write {own}.' * is_labelled}"
+        ) from None
     if not isinstance(factor, Categories):
         factor = categories(next(iter(factor.columns.values())))
     return np.asarray(_levels(factor.levels, name, variable)[factor.codes])
@@ -107,6 +116,11 @@ def _levels(values: pd.Index[Any], name: str, variable: Variable) -> Array:
         places |= (
             {"False": places["0"], "True": places["1"]} if {"0", "1"} == {*variable.levels} else {}
         )
+        places |= {
+            str(bool(TRUTH[own.lower()])): places[own]
+            for own in variable.levels
+            if own.lower() in TRUTH
+        }
     if unknown := [own for own in map(level_name, values) if own not in places]:
         raise DataError(
             f"The strategy {name!r} gives {listed(unknown)}, and the levels of {variable.name} are "

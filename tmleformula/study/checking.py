@@ -82,6 +82,17 @@ def _widened(
         raise type(error)(f"The data demand more terms ({listed(words)}). {error}") from None
 
 
+def demanded_columns(glm: GLM, columns: Array, sample: Sample) -> list[int]:
+    """Which of some columns, of a design's own making, the data demand in one model."""
+    none, everyone = columns[:0], slice(0, sample.n_rows)
+    candidates = Candidates(np.zeros(1, int), 1, columns, none, none)
+    for alpha, most in ((_ALPHA, 1), (_ALPHA_ONCE_WRONG, MOST_TERMS)):
+        most = min(most, rooms_in(sample)["outcome"])
+        if not (found := demanded(glm, everyone, candidates, sample.units.clusters, alpha, most)):
+            break
+    return [extra.curve for extra in found if extra.curve is not None]
+
+
 def excusing_glms(learning: Learning) -> AbstractContextManager[None]:
     """A cross-fit goes on unchecked if no GLM fits all rows, since a learner may still do so."""
     return nullcontext() if learning.folds is None else suppress(TMLEError)

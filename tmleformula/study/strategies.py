@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from tmleformula.errors import EstimationError, FormulaError, listed
+from tmleformula.arrays import Array
+from tmleformula.errors import DataError, EstimationError, FormulaError, listed
 from tmleformula.formula.expression import Expression, Scope
 from tmleformula.formula.roles import ARM, in_terms_of_arm
-from tmleformula.formula.table import Table
+from tmleformula.formula.table import Table, Values
 from tmleformula.inference.estimate import Estimate, Rule, stack
 from tmleformula.sample.build import Study
 from tmleformula.sample.covariates import covariate_table
@@ -36,12 +39,26 @@ def read_rules(study: Study, given: Mapping[str, Any], caller: Names) -> dict[st
     return rules
 
 
-def table_for(study: Study, rules: Iterable[Expression], caller: Names) -> Table:
-    """The covariates that some rules use, on all of a study's rows."""
-    used = {name: None for rule in rules for name in rule.columns if name != ARM}
-    columns = map(Expression.of_column, used)
-    rows = study.sample.units.rows
-    return covariate_table(study.covariates, columns, rows, _scope(study, caller))
+def table_for(study: Study, rules: Iterable[Expression], own: Values, caller: Names) -> Table:
+    """What some rules use, on a study's rows, checked as a formula is. `own` is the treatment."""
+    covariates, units, name = study.covariates, study.sample.units, study.roles.treatment.label
+    places = np.zeros(covariates.n_rows, np.intp)
+    places[units.positions] = np.arange(units.n_rows)
+    covariates = replace(covariates, columns={**covariates.columns, name: pd.Series(own[places])})
+    named = [
+        rule.substituted(Expression.of_column(ARM), Expression.of_column(name)) for rule in rules
+    ]
+    table = covariate_table(covariates, named, units.rows, _scope(study, caller))
+    return table.with_column(ARM, own)
+
+
+def check_changes(name: str, rule: Expression | None, changes: Array, treatment: str) -> None:
+    """A rule that does nothing is a slip, unless it is the treatment itself."""
+    if rule is not None and rule.column != ARM and not changes.any():
+        raise DataError(
+            f"The strategy {name!r} leaves {treatment} as it is in every row. To set it in some, "
+            f"write where(condition, new value, {treatment})."
+        )
 
 
 def _scope(study: Study, caller: Names) -> Scope:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.designs.dose.describe import describe_moves
-from tmleformula.designs.dose.moving import Flow, Move, means_after
+from tmleformula.designs.dose.moving import Flow, Move, checked_spread, means_after
 from tmleformula.designs.dose.spread import Spread
 from tmleformula.errors import DataError, listed
 from tmleformula.inference.estimate import Estimate, Rule, stack
@@ -23,11 +23,15 @@ from tmleformula.study.further import as_estimand, check_can_fit_more
 
 def dose_response(analysis: Analysis, at: Array | None) -> Answer:
     check_can_fit_more(analysis, "dose_response()")
-    spreads = [_spread(run.sample) for run in analysis.runs]
+    spreads = [checked_spread(run) for run in analysis.runs]
     whole = spreads[0] if len(spreads) == 1 else _spread(analysis.study.sample)
     if at is None:
         points = whole.points()
-        if (is_shared := ~np.any([own.lacks(points) for own in spreads], axis=0)).any():
+        if (
+            is_shared := ~np.any(
+                [own.lacks(points) | own.has_few_beyond(points) for own in spreads], axis=0
+            )
+        ).any():
             points = points[is_shared]
     else:
         points = whole.snapped(at)
@@ -50,7 +54,7 @@ def dose_response(analysis: Analysis, at: Array | None) -> Answer:
 
     inference = analysis.apply(statistic)
     part = replace(
-        describe_moves(analysis, "tells the rows near each dose from the others"),
+        describe_moves(analysis, spreads, "tells the rows near each dose from the others"),
         estimand="Dose response",
         effect="mean outcome under each dose",
     )
@@ -64,12 +68,14 @@ def _spread(sample: Sample) -> Spread:
 
 
 def _check_has(spread: Spread, points: Array, labels: Labels) -> None:
-    if not (is_lacking := spread.lacks(points)).any():
+    if not (is_lacking := spread.lacks(points) | spread.has_few_beyond(points)).any():
         return
     others = np.setdiff1d(spread.values, spread.masses)
-    had = [*map(level_name, spread.masses), f"{others[0]:.6g} to {others[-1]:.6g}"]
+    others = others[~spread.has_few_beyond(others)]
+    had = list(map(level_name, others))
+    if not spread.has_few and len(others):
+        had = [f"{others[0]:.6g} to {others[-1]:.6g}", *map(level_name, spread.masses)]
     raise DataError(
-        f"No row{labels.within} says what happens at {labels.exposure.name} = "
-        f"{listed(map(level_name, points[is_lacking]))}. Its values are "
-        f"{listed(map(level_name, spread.values) if spread.has_few else had)}."
+        f"Too few rows{labels.within} say what happens at {labels.exposure.name} = "
+        f"{listed(map(level_name, points[is_lacking]))}. Enough do at {listed(had) or 'none'}."
     )

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.designs.dose.estimate import variance_left
+from tmleformula.designs.dose.spread import Spread
 from tmleformula.report.layout import Fact
 from tmleformula.report.phrases import added_facts, described_model, described_outcome
 from tmleformula.sample.columns import level_name
@@ -43,7 +44,7 @@ def describe(analysis: Analysis, alpha: float, role: str = "dose") -> Part:
     )
 
 
-def describe_moves(analysis: Analysis, weights: str) -> Part:
+def describe_moves(analysis: Analysis, spreads: Sequence[Spread], weights: str) -> Part:
     """For doses that are set or shifted. `weights` says what their model does."""
     part, sample = describe(analysis, 0.05), analysis.study.sample
     name, terms = sample.labels.exposure.name, " + ".join(sample.labels.outcome_terms)
@@ -53,11 +54,14 @@ def describe_moves(analysis: Analysis, weights: str) -> Part:
     learning = analysis.options.learning
     kinds = ("logistic" if sample.is_binary else "linear", "logistic")
     kinds = kinds if learning.is_glm else ("the call's learners",) * 2
-    facts = (
+    facts: tuple[Fact, ...] = (
         ("Outcome model", f"{kinds[0]}: {outcome}"),
         ("Weights' model", f"{kinds[1]}: it {weights}"),
         *added_facts(analysis, treatment="weights'"),
     )
+    for run, spread in zip(analysis.runs, spreads, strict=True):
+        if shapes := ", ".join(f"a {kind} at {at:.4g}" for kind, at in sorted(spread.more)):
+            facts += (("Added shapes", f"in {name}{run.sample.labels.within}: {shapes}"),)
     return replace(part, population=None, facts=facts, notes=())
 
 

@@ -19,12 +19,15 @@ from tmleformula.formula.shapes import Shapes
 from tmleformula.inference.estimate import Estimate
 from tmleformula.nuisance.families import Binomial
 from tmleformula.nuisance.fit import Fit, Fits
+from tmleformula.nuisance.glm import fit_glm
 from tmleformula.nuisance.task import Predicts, Task
 from tmleformula.nuisance.tasks import model_outcome
 from tmleformula.sample.cells import MIN_ARM_ROWS
 from tmleformula.sample.record import Sample
+from tmleformula.study.checking import demanded_columns
 from tmleformula.study.contract import Options
 from tmleformula.study.further import are_chances, fit_more, lost_beyond, mean_of
+from tmleformula.study.run import Run
 from tmleformula.targeting.extrapolation import ALMOST_NO_CHANCE, MAX_SHARE
 
 _LEAST_CHANCE = 1e-9  # A forest can predict 0 for what happened.
@@ -53,6 +56,19 @@ class Move:
         return Move(self.name, doses, tuple(flow.take(rows) for flow in self.flows))
 
 
+def checked_spread(run: Run) -> Spread:
+    """With any kinks and jumps that the data demand. Weights cannot repair a wrong shape."""
+    sample = run.sample
+    assert sample.dose is not None
+    spread = Spread.of(sample.dose)
+    if run.options.learning.is_plain or not (shapes := spread.candidates()):
+        return spread
+    design = _design(spread, sample, run.nuisances.averaged(), [])
+    task = replace(model_outcome(sample, None), design=design, predicts=Predicts.AS_OBSERVED)
+    wanted = demanded_columns(fit_glm(task), spread.shapes(shapes, sample.dose), sample)
+    return replace(spread, more=tuple(shapes[place] for place in wanted))
+
+
 def means_after(
     moves: Sequence[Move], spread: Spread, sample: Sample, fits: Fits, options: Options
 ) -> Iterator[Estimate]:
@@ -69,7 +85,8 @@ def means_after(
         stays = ~np.any([~everyone, *(_arrivals(flow) for flow in move.flows)], axis=0)
         cap = most_weight(sample.n_rows, np.any([stays, *(f.hosts for f in move.flows)], 0).mean())
         omega: Operand = 1.0 * stays
-        lost = np.average(spread.lacks(move.doses) * everyone, weights=sample.weights)
+        unseen = spread.lacks(move.doses) * np.maximum(spread.excess(move.doses), 1)
+        lost = np.average(unseen * everyone, weights=sample.weights)
         for flow in (flow for flow in move.flows if _arrivals(flow).any()):
             odds, at_arrival = _odds(flow, design, place, sample, options)
             masses = sample.weights[_arrivals(flow)] / sample.weights.sum()
@@ -79,7 +96,7 @@ def means_after(
         found = sequence([stage], sample.outcome, sample.weights, is_risk=is_risk, cap=cap)
         estimate = mean_of(found, move.name, sample, options.vcov)
         is_allowed_for = options.vcov == "hc3" and lost > MAX_SHARE
-        yield estimate.allowing(is_allowed_for * min(lost, 1) * np.sqrt(found.variances))
+        yield estimate.allowing(is_allowed_for * lost * np.sqrt(found.variances))
 
 
 def _arrivals(flow: Flow) -> Array:

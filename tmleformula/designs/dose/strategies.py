@@ -11,7 +11,7 @@ import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.designs.dose.describe import describe_moves
-from tmleformula.designs.dose.moving import Flow, Move, means_after
+from tmleformula.designs.dose.moving import Flow, Move, checked_spread, means_after
 from tmleformula.designs.dose.spread import FEW_VALUES, Spread
 from tmleformula.errors import DataError, FormulaError
 from tmleformula.formula.evaluate import Evaluator
@@ -29,7 +29,13 @@ from tmleformula.sample.record import Sample
 from tmleformula.study.analysis import Analysis
 from tmleformula.study.contract import Answer, Names, Options
 from tmleformula.study.further import check_can_fit_more
-from tmleformula.study.strategies import against_observed, described, read_rules, table_for
+from tmleformula.study.strategies import (
+    against_observed,
+    check_changes,
+    described,
+    read_rules,
+    table_for,
+)
 from tmleformula.targeting.extrapolation import MAX_SHARE
 
 
@@ -49,12 +55,12 @@ def strategies(analysis: Analysis, given: Mapping[str, Any], caller: Names) -> A
     study, estimand = analysis.study, analysis.options.estimand
     given = {name: _number_or_rule(own) for name, own in given.items()}
     expressions = read_rules(study, given, caller)
-    table = table_for(study, expressions.values(), caller)
+    table = table_for(study, expressions.values(), _doses(study.sample), caller)
     rules = [_rule(n, own, expressions.get(n), table, study.sample) for n, own in given.items()]
     by_group, advice = [], dict[str, None]()
     for run in analysis.runs:
         dose, rows = _doses(run.sample), run.sample.units.places_in(study.sample.units)
-        spread = Spread.of(dose)
+        spread = checked_spread(run)
         moves = [_move(rule, rows, dose, spread) for rule in rules]
         for rule, move in zip(rules, moves, strict=True):
             advice |= dict.fromkeys(_beyond(rule, move, spread, run.sample, study.roles.treatment))
@@ -72,7 +78,7 @@ def strategies(analysis: Analysis, given: Mapping[str, Any], caller: Names) -> A
         *(("Strategies", _described(r, study.sample)) for r in rules),
         *observed_facts(analysis),
     )
-    part = describe_moves(analysis, "tells moved rows from real ones")
+    part = describe_moves(analysis, [own[0] for own in by_group], "tells moved rows from real ones")
     part = replace(part, estimand=title, effect=effect, facts=(*facts, *part.facts))
     warnings = [extrapolation_warning(inference, "a dose"), *advice]
     return Answer(analysis, inference, part, warning=" ".join(filter(None, warnings)) or None)
@@ -105,6 +111,7 @@ def _rule(name: str, given: Any, rule: Expression | None, table: Table, sample: 
         return np.broadcast_to(np.asarray(values, float), len(old))
 
     doses = new_doses(dose)
+    check_changes(name, rule, doses != dose, treatment)
     tried = np.unique(np.quantile(dose, np.linspace(0, 1, 2 * FEW_VALUES), method="nearest"))
     instead = np.array([new_doses(np.full(len(dose), own)) for own in tried])
     written = given.strip() if isinstance(given, str) else level_name(given)
@@ -137,7 +144,7 @@ def _beyond(
 ) -> Iterator[str]:
     """Refuse doses that lie far from all in the data, and say how to do without nearer ones."""
     (low, high), labels = spread.values[[0, -1]], sample.labels
-    excess = np.maximum(low - move.doses, move.doses - high)
+    excess = spread.excess(move.doses)
     capped = rule.written
     capped = f"minimum({capped}, {_exactly(high)})" if move.doses.max() > high else capped
     capped = f"maximum({capped}, {_exactly(low)})" if move.doses.min() < low else capped
@@ -146,10 +153,11 @@ def _beyond(
         f"The strategy {rule.name!r} takes {share:.1%} of the rows{labels.within} beyond the range "
         f"of {code_of(treatment)}, {low:.4g} to {high:.4g}"
     )
-    if excess.max() > _doses(sample).std():
+    if np.average(excess > 1, weights=sample.weights) > MAX_SHARE:
+        advice = f" Keep within it, as {capped!r} does." if excess.min() <= 0 else ""
         raise DataError(
-            f"{said}, and some by more than its standard deviation. No row says what happens "
-            f"there. Keep within it, as {capped!r} does."
+            f"{said}, and many by more than its standard deviation. No row says what happens "
+            f"there.{advice}"
         )
     if spread.has_few and (is_between := spread.lacks(move.doses) & (excess < 0)).any():
         raise DataError(

@@ -81,7 +81,7 @@ def demanded(
     """
     task, found = glm.task, dict[Extra, Demand]()
     arm_terms, arm_columns = list[Extra](), candidates.lines[:0]
-    if task.design.varying and task.supplies.all():
+    if task.design.varying and task.supplies.all() and len(candidates.lines):
         arm_terms, arm_columns = candidates.with_arms(task.arm[rows], len(task.supplies))
     n_curves, n_tests = len(candidates.curves), len(arm_terms) + candidates.n_products
     n_tests = (n_curves + n_tests) * (task.family.width + (task.family.width > 1))
