@@ -9,11 +9,14 @@ from tmleformula.designs.longitudinal.result import LongitudinalResult
 from tmleformula.designs.survival.result import SurvivalResult
 from tmleformula.errors import DataError, EstimationError, FormulaError, OverlapWarning, TMLEError
 from tmleformula.report.layout import Summary
+from tmleformula.report.paper.table import PaperTable
 from tmleformula.results.estimates import Estimates
 from tmleformula.results.pooling import pool
 from tmleformula.results.sensitivity import Sensitivity
+from tmleformula.results.subgroups import Subgroups
 from tmleformula.results.tables import table_stats
 from tmleformula.results.tmle import TMLEResult
+from tmleformula.results.trials import RandomizationTest
 
 __version__ = "0.2.0"
 
@@ -25,7 +28,10 @@ __all__ = [
     "FormulaError",
     "LongitudinalResult",
     "OverlapWarning",
+    "PaperTable",
+    "RandomizationTest",
     "Sensitivity",
+    "Subgroups",
     "Summary",
     "SurvivalResult",
     "TMLEError",

@@ -90,6 +90,9 @@ class Design:
     def centres(self) -> Array:
         return np.array([column.centre for column in self.columns])
 
+    def has_term(self, term: str) -> bool:
+        return any(column.term == term for column in self.columns[1:])
+
     def is_start_of(self, other: Design) -> bool:
         """Whether these columns are the very ones that the other design starts with."""
         return list(map(id, self.parts)) == list(map(id, other.parts[: len(self.parts)]))

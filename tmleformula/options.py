@@ -132,6 +132,26 @@ def read_by(by: object) -> tuple[str, ...]:
     return names
 
 
+def read_randomized(given: object, treatment_model: object) -> tuple[str, ...] | None:
+    """None unless it is a trial, and then the columns of its blocks."""
+    if given is None or (isinstance(given, bool | np.bool_) and not given):
+        return None
+    names = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if isinstance(given, bool | np.bool_):
+        names = ()
+    elif not (names and all(isinstance(n, str) for n in names) and len(set(names)) == len(names)):
+        raise TMLEError(
+            "randomized must be True, or the name of the blocks' column, or a list of different "
+            "names whose combinations are the blocks."
+        )
+    if treatment_model is not None:
+        raise TMLEError(
+            "treatment_model= cannot apply to a trial, whose propensity is each block's share. "
+            "Leave it out."
+        )
+    return names
+
+
 def read_sampling(weights: Any, counts: Any, cluster: Any, strata: Any) -> dict[str, Any]:
     """Each option's column name or array. A short list of names is two-way clustering."""
     ways = [cluster]

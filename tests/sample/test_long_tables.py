@@ -159,7 +159,7 @@ def test_several_levels_are_each_a_strategy():
         ({"strategies": {"never": 0, "b": 2}}, "gives 2, and the levels"),
         ({"strategies": {"never": 0, "b": "y > 0"}}, r"write lag\(y\)"),
         ({"strategies": {"never": 0, "b": "group > 0"}}, "Add it to the covariates"),
-        ({"strategies": {"never": 0, "b": "drug"}}, "neither a level of a nor a rule"),
+        ({"strategies": {"never": 0, "b": "drug"}}, "neither a value of a nor a rule"),
         ({"strategies": {"never": 0, "b": 0}}, "strategies are the same"),
         ({"strategies": {"never": 0}}, "nothing to be compared with"),
         ({"strategies": [0, 1]}, "must be a dict"),

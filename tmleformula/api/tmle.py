@@ -28,6 +28,7 @@ def tmle(
     reference: Any = None,
     by: str | list[str] | None = None,
     times: Any = None,
+    randomized: bool | str | list[str] = False,
     outcome_model: str | None = None,
     treatment_model: str | None = None,
     missing_model: str | None = None,
@@ -54,7 +55,7 @@ def tmle(
     ----------
     formula : str
         ``"outcome ~ treatment | covariates"``, or ``"y ~ [a ~ z] | covariates"``
-        with the instrument ``z``. The treatment has arms or is a dose. The outcome
+        with the instrument ``z``, or several. The treatment has arms or is a dose. The outcome
         may be several, as in ``y1 + y2``, or ``Surv(time, event)``, which may also
         take an entry first, and ``competing=``. A formula is
         Python code.
@@ -73,6 +74,9 @@ def tmle(
         Columns, for a separate analysis of each group.
     times : number or list, optional
         The horizons of a ``Surv()`` outcome. By default a few round times.
+    randomized : bool, str or list of str
+        True if the treatment, or the instrument, was assigned at random. Or the column of the
+        blocks within which it was, or several. If whole clusters were, pass `cluster` too.
     outcome_model, treatment_model : str, optional
         Right-hand sides. By default treatment + covariates, and the covariates.
     missing_model : str, optional
@@ -161,6 +165,7 @@ def tmle(
         by=options.read_by(by),
         missing=options.choice("missing", missing, ("drop", "raise", "model")),
         times=asked.times or (),
+        randomized=options.read_randomized(randomized, treatment_model),
         extras=options.read_sampling(weights, counts, cluster, strata),
     )
     asked = with_record(asked, request, learner=learner)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tmleformula.designs.arms import ARMS
 from tmleformula.designs.dose import DOSE
-from tmleformula.designs.instrument import INSTRUMENT
+from tmleformula.designs.instrument import INSTRUMENT, INSTRUMENTS
 from tmleformula.designs.survival import SURVIVAL
 from tmleformula.designs.survival.estimate import with_horizons
 from tmleformula.designs.survival.reading.outcome import read_study
@@ -28,5 +28,6 @@ def result_for(
         return SurvivalResult._of(analyse(SURVIVAL, study, with_horizons(study, options), twin))
     study = build_study(request, settled, for_glm=for_glm, as_dose=as_dose)
     design = INSTRUMENT if settled.roles.instrument else ARMS if study.sample.dose is None else DOSE
+    design = design if study.sample.instruments is None else INSTRUMENTS
     own = replace(options, times=None) if is_mixed else options
     return TMLEResult._of(analyse(design, study, own, twin))

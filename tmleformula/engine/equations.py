@@ -16,7 +16,7 @@ from tmleformula.arrays import Array, Selection, map_blocks, take_rows
 from tmleformula.engine.adjoints import Adjoint, over_lines, over_rows
 from tmleformula.engine.rows import Operand, Rows, Source, estimated
 from tmleformula.nuisance.fit import Fit
-from tmleformula.nuisance.glm import GLM, leverage
+from tmleformula.nuisance.glm import GLM
 from tmleformula.nuisance.leave_out import LeftOut, leave_clusters_out, leave_rows_out
 from tmleformula.nuisance.task import Predicts
 
@@ -36,6 +36,9 @@ class Model(Source):
 
     is_stand_in = False
     is_held = False  # Whether it counts as fixed, but for its change in a row's own terms.
+
+    def has_term(self, term: str) -> bool:
+        return False
 
     def leverages(self) -> tuple[Array, Array | None]:
         """Each row's hat value, and for weights how far its own score has moved its predictors."""
@@ -100,6 +103,9 @@ class Regression(Model):
             return gradient, None
         return gradient, np.einsum("sdpn,dpn->sn", by_predictors, take_rows(shift, rows))
 
+    def has_term(self, term: str) -> bool:
+        return self.glm.design.has_term(term)
+
     def leverages(self) -> tuple[Array, Array | None]:
         glm, n_rows = self.glm, len(self.glm.task.arm)
         hats = np.empty(n_rows)
@@ -107,7 +113,7 @@ class Regression(Model):
 
         def fill(rows: slice) -> None:
             (residual, hessian), spread = glm.scores(rows), glm.spread(rows)
-            hats[rows] = leverage(hessian, spread)
+            hats[rows] = glm.lost_noise(rows, hessian, spread)
             if moves is not None:
                 moves[0, :, rows] = np.einsum("jkn,kn->jn", spread, residual)
 

@@ -11,10 +11,12 @@ import numpy as np
 
 from tmleformula.arrays import Array, sum_by
 from tmleformula.engine.equations import Average, Step
-from tmleformula.engine.influence import jackknife, sandwich
+from tmleformula.engine.influence import jackknife, models_of, sandwich
 from tmleformula.engine.rows import Operand, worked_out
 from tmleformula.errors import EstimationError
 from tmleformula.inference.units import Units
+from tmleformula.sample.record import Sample
+from tmleformula.sample.trial import jackknife_factors
 
 # One Newton step is linear in the propensity, and fails for a cluster with more than this share
 # of an arm's balancing weight. The heaviest few are really left out.
@@ -74,7 +76,13 @@ def influence(
         changes = jackknife(average, n_rows, clusters)
         if refits is not None:
             _refit_heavy(changes, average.value.ravel(), refits, clusters)
-        return jackknife_influence(changes, clusters, is_centred=not is_part)
+        found = jackknife_influence(changes, clusters, is_centred=not is_part)
+        if isinstance(sample, Sample) and sample.trial and sample.trial.is_by_cluster:
+            fitted = (m for m in models_of(average) if not (m.is_weight or m.is_stand_in))
+            has_blocks = any(model.has_term(sample.trial.term) for model in fitted)
+            if clusters is sample.units.clusters[0]:
+                found *= jackknife_factors(sample, has_blocks=has_blocks)
+        return found
 
     has_levels = leaves_levels_out and sample.tiny_levels is not None
     if vcov != "hc3" or not has_levels or sample.units.is_clustered:

@@ -29,7 +29,7 @@ def sandwich(average: Average, n_rows: int, vcov: str) -> Array:
     It takes the steps so too, if a correction stands for their scores.
     """
     steps = () if vcov == "eif" and average.correction is not None else average.steps
-    models = [] if vcov == "eif" else _models(average)
+    models = [] if vcov == "eif" else models_of(average)
     whole = Block(slice(0, n_rows), {*models, *(step.unknown for step in steps)})
     kept, shifts = dict[Source, Array](), dict[Source, Array]()  # `kept` is 1 - leverage.
     power = _power(average) if vcov == "hc3" else 0.0
@@ -66,7 +66,7 @@ def jackknife(average: Average, n_rows: int, clusters: Array | None) -> Array:
     Going forwards, each fit takes one Newton step without the cluster. That is exact for a linear
     one. The cluster's own terms are taken at those fits.
     """
-    models, by_step = _models(average), dict[Unknown, Sums]()
+    models, by_step = models_of(average), dict[Unknown, Sums]()
     steps = {step.unknown: step for step in average.steps}
     left_out, shifts = dict[Model, LeftOut](), dict[Source, Array]()
 
@@ -149,7 +149,7 @@ def _leave_step(sums: Sums, left_out: Mapping[Model, LeftOut], clusters: Array |
     return np.asarray(_inverse(sums) @ lacking)
 
 
-def _models(average: Average) -> list[Model]:
+def models_of(average: Average) -> list[Model]:
     found: dict[Model, None] = {}
     terms = [average.errors, average.sizes, average.correction, *(s.scores for s in average.steps)]
     while terms:

@@ -20,7 +20,7 @@ from formulaic.transforms import TRANSFORMS
 from tmleformula.arrays import logit
 from tmleformula.errors import FormulaError, listed, shortened
 from tmleformula.formula import shapes
-from tmleformula.formula.factors import as_numbers
+from tmleformula.formula.factors import as_numbers, interaction
 
 
 def _log(values: Any, base: Any = None) -> Any:
@@ -38,6 +38,7 @@ FUNCTIONS: dict[str, Any] = {
     "maximum": np.maximum,
     "minimum": np.minimum,
     "where": np.where,
+    "interaction": interaction,
     "impute": lambda values: values,  # Where there are gaps, `gaps.py` takes the call over.
     **{name: getattr(shapes, name) for name in ("square", "rank", "bend", "step", "product")},
     "pd": pd,
@@ -232,5 +233,5 @@ def _takes_labels(node: ast.AST) -> bool:
         return any(isinstance(constant.value, str) for constant in constants)
     if isinstance(node, ast.Call):
         name = ast.unparse(node.func).partition(".")[0]
-        return name in ("C", "pd", "hashed") or name not in FUNCTIONS
+        return name in ("C", "pd", "hashed", "interaction") or name not in FUNCTIONS
     return isinstance(node, ast.Attribute)

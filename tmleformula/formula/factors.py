@@ -61,6 +61,16 @@ def categories(values: Any, contrasts: Any = None, *, levels: Any = None) -> Cat
     return Categories(codes, found, declared, contrasts)
 
 
+def interaction(*columns: Any) -> pd.Categorical[Any]:
+    """One level for each combination of values that occurs, as in R."""
+    parts = [categories(column) for column in columns]
+    cells, codes = np.unique([part.codes for part in parts], axis=1, return_inverse=True)
+    names = (part.levels[own].astype(str) for part, own in zip(parts, cells, strict=True))
+    levels = pd.Index([", ".join(map(repr, own)) for own in zip(*names, strict=True)])
+    plain = levels.str.replace("'", "")
+    return pd.Categorical.from_codes(codes.ravel(), plain if plain.is_unique else levels, True)
+
+
 def as_numbers(values: Any) -> Any:
     """Booleans and small integers as floats, and times as days. Anything else is unchanged."""
     dtype = getattr(values, "dtype", None)

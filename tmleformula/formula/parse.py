@@ -6,13 +6,14 @@ import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 
 from tmleformula.errors import FormulaError, shortened
 from tmleformula.formula import habits
-from tmleformula.formula.expression import Expression, Scope
+from tmleformula.formula.expression import Expression, Scope, quoted
 from tmleformula.formula.outcomes import Outcome, read_outcomes
 from tmleformula.formula.quoting import literal
-from tmleformula.formula.roles import Roles, in_terms_of_arm
+from tmleformula.formula.roles import Roles, excluded, in_terms_of_arm
 from tmleformula.formula.terms import (
     MAX_CHARACTERS,
     MAX_DEPTH,
@@ -44,9 +45,10 @@ def parse(
 ) -> list[Roles]:
     """The roles for each outcome. `reserved` are the columns that have a role elsewhere."""
     try:
-        outcomes, treatment, instrument, covariates, dot = _read_formula(formula, scope, reserved)
+        outcomes, treatment, instruments, covariates, dot = _read_formula(formula, scope, reserved)
     except FormulaError as error:
         raise _with_advice(error, formula, scope) from None
+    instrument = next(iter(excluded(instruments, covariates)), None)
 
     def model(text: str | None, option: str) -> tuple[Term, ...] | None:
         return None if text is None else read_terms(text, option, scope, dot)
@@ -64,7 +66,16 @@ def parse(
         missing_terms if is_by_arm else with_arm(missing_terms),
     )
     by_outcome = [
-        Roles(outcome.value, treatment, instrument, covariates, *models, outcome.surv, is_by_arm)
+        Roles(
+            outcome.value,
+            treatment,
+            instrument,
+            covariates,
+            *models,
+            outcome.surv,
+            is_by_arm,
+            instruments,
+        )
         for outcome in outcomes
     ]
     _check_unnamed(by_outcome[0], f"{formula} {outcome_model} {treatment_model} {missing_model}")
@@ -117,19 +128,19 @@ def _read_missing(
 
 def _read_formula(
     formula: str, scope: Scope, reserved: Collection[str]
-) -> tuple[list[Outcome], Expression, Expression | None, tuple[Term, ...], list[str]]:
-    """The outcomes, the treatment, the instrument, the covariates, and what "." means."""
+) -> tuple[list[Outcome], Expression, tuple[Term, ...], tuple[Term, ...], list[str]]:
+    """The outcomes, the treatment, the instruments, the covariates, and what "." means."""
     with _limited_depth():
-        outcomes, treatment, instrument, right = _split(formula, scope)
+        outcomes, treatment, instruments, right = _split(formula, scope)
         variables = [
             *(v for outcome in outcomes for v in outcome.variables()),
             treatment,
-            instrument,
+            *chain.from_iterable(instruments),
         ]
         taken = {*reserved, *columns_of(tuple(filter(None, variables)))}
         dot = [name for name in scope.columns if name not in taken]
         covariates = () if right is None else expand(right, scope, dot)
-    return outcomes, treatment, instrument, covariates, dot
+    return outcomes, treatment, instruments, covariates, dot
 
 
 def _with_advice(error: FormulaError, formula: object, scope: Scope) -> FormulaError:
@@ -163,7 +174,7 @@ def _limited_depth() -> Iterator[None]:
 
 def _split(
     formula: str, scope: Scope
-) -> tuple[list[Outcome], Expression, Expression | None, Node | None]:
+) -> tuple[list[Outcome], Expression, tuple[Term, ...], Node | None]:
     def refuse(reason: str) -> FormulaError:
         return FormulaError(f"Cannot read {shortened(formula)!r}. {reason} {_SHAPE}")
 
@@ -187,8 +198,10 @@ def _split(
         "The treatment must be one term: put the covariates after the bar, and write "
         "arithmetic inside I(), as in I(dose > 0).",
     )
-    instruments = [single(node, "There can be only one instrument.") for node in stages[1:]]
-    return outcomes, treatment, next(iter(instruments), None), next(iter(rest), None)
+    instruments = expand(stages[1], scope, []) if stages[1:] else ()
+    if stages[1:] and not instruments:
+        raise refuse("The brackets name no instrument.")
+    return outcomes, treatment, instruments, next(iter(rest), None)
 
 
 def _check_unnamed(roles: Roles, written: str) -> None:
@@ -213,6 +226,23 @@ def _check_not_imputed(roles: Roles, scope: Scope) -> None:
             )
 
 
+def with_blocks(roles: Roles, names: Sequence[str]) -> Roles:
+    """For a trial whose blocks are the combinations of some columns."""
+    if not names:
+        return roles
+    for role, expression in roles.variables().items():
+        if set(expression.columns) <= set(names):
+            raise FormulaError(
+                f"randomized= names the blocks, and {expression.label} is the {role}. If there "
+                "were no blocks, pass randomized=True."
+            )
+    function = "C" if len(names) == 1 else "interaction"
+    code = ", ".join(Expression.of_column(name).code for name in names)
+    return roles.within(
+        Expression(f"{function}({code})", f"{function}({', '.join(map(quoted, names))})")
+    )
+
+
 def check_not_grouped(roles: Roles, by: Collection[str]) -> None:
     for role, expression in roles.variables().items():
         if set(expression.columns) <= set(by):
@@ -231,7 +261,8 @@ def _check_separate(roles: Roles) -> None:
         for other_role, other in named.items():
             # An event may be a function of its time, as in Surv(days, days < 365).
             are_parts = all(any(e is part for part in in_outcome) for e in (expression, other))
-            are_distinct = other_role != role and not are_parts
+            are_instruments = all(own.startswith("instrument") for own in (role, other_role))
+            are_distinct = other_role != role and not (are_parts or are_instruments)
             if are_distinct and needed == set(other.columns):
                 raise FormulaError(
                     f"The {role} {expression.label} and the {other_role} {other.label} "
@@ -247,7 +278,7 @@ def _check_separate(roles: Roles) -> None:
                 elif role in ("treatment", "instrument") and _is_a_cut(expression):
                     advice = discontinuity(expression.columns[0])
                 raise FormulaError(
-                    f"The term {label(term)} in {place} uses the {role}, "
+                    f"The term {label(term)} in {place} uses the {role.rstrip(' 0123456789')}, "
                     f"{expression.label}. {advice}"
                 )
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
 from tmleformula.formula.expression import Expression
 from tmleformula.formula.terms import (
@@ -51,6 +52,20 @@ class Roles:
     missing_model: tuple[Term, ...] | None
     surv: Surv | None = None  # The outcome is then its event.
     is_missing_by_arm: bool = True  # Whether each arm has a missing model of its own.
+    instruments: tuple[Term, ...] = ()  # All their terms. `instrument` is the first's own factor.
+    blocks: Expression | None = None  # Those of a trial. They are among the covariates.
+
+    def within(self, blocks: Expression) -> Roles:
+        """With a trial's blocks, in place of any covariates that they determine."""
+        others = [t for t in self.covariates if not set(columns_of(t)) <= set(blocks.columns)]
+        return replace(self, covariates=ordered([*others, (blocks,)]), blocks=blocks)
+
+    def without_covariates(self) -> Roles:
+        models: dict[str, Any] = dict.fromkeys(
+            ("outcome_model", "treatment_model", "missing_model")
+        )
+        bare = replace(self, covariates=(), is_missing_by_arm=True, **models)
+        return bare if self.blocks is None else bare.within(self.blocks)
 
     @property
     def exposure(self) -> Expression:
@@ -103,6 +118,10 @@ class Roles:
             for _, term in self.terms()
         }
 
+    @cached_property
+    def _other_instruments(self) -> list[Expression]:
+        return excluded(self.instruments, self.covariates)[1:]
+
     def variables(self) -> dict[str, Expression]:
         """The expressions that are not covariates, by their role."""
         named = {
@@ -110,6 +129,7 @@ class Roles:
             **(self.surv.variables() if self.surv else {}),
             "treatment": self.treatment,
             "instrument": self.instrument,
+            **{f"instrument {j}": own for j, own in enumerate(self._other_instruments, 2)},
         }
         return {role: expression for role, expression in named.items() if expression is not None}
 
@@ -117,3 +137,10 @@ class Roles:
 def in_terms_of_arm(factor: Expression, exposure: Expression) -> Expression:
     """The factor with the column `ARM` in the place of the treatment, or of the instrument."""
     return factor.substituted(exposure.core(), Expression.of_column(ARM))
+
+
+def excluded(instruments: Sequence[Term], covariates: Sequence[Term]) -> list[Expression]:
+    """The instruments' factors, other than the covariates by which some are multiplied."""
+    taken = {name for term in covariates for name in columns_of(term)}
+    by_term = ([f for f in term if not taken.issuperset(f.columns)] or term for term in instruments)
+    return list(dict.fromkeys(chain.from_iterable(by_term)))

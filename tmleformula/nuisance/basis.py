@@ -39,6 +39,13 @@ class Basis:
     def total_weight(self) -> float:
         return float(self.gram.corner[0, 0])
 
+    def residuals(self, values: Array, weights: Array) -> Array:
+        """What least squares on these columns leaves of each line of (lines, rows)."""
+        inverse = invert(self.gram.plus_diagonal(self.penalty), self.active)
+        return np.asarray(
+            values - self.design.dot(inverse.solve(self.design.tdot(values * weights)))
+        )
+
     def leverages(self, rows: Array) -> Array:
         """x' (X W X' + penalty)^-1 x for some rows x, which need not be among the fitted ones."""
         inverse = invert(self.gram.plus_diagonal(self.penalty), self.active).entries

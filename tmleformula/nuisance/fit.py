@@ -19,6 +19,7 @@ from tmleformula.nuisance.folds import assign_folds
 from tmleformula.nuisance.glm import GLM, fit_glm
 from tmleformula.nuisance.learners import GLM_ONLY, Learner, Scaling, check_suits
 from tmleformula.nuisance.penalties import penalised
+from tmleformula.nuisance.shrinkage import with_ridge
 from tmleformula.nuisance.stacking import Contest, Mixture, cross_fit
 from tmleformula.nuisance.task import Task
 from tmleformula.sample.record import Sample
@@ -163,9 +164,10 @@ def fit_nuisances(
     modelled = [task for task in tasks if task.supplies.any()]
     bases = _find_bases(modelled)
     dropped, notes = degenerate.redundancies(modelled, bases)
-    if learning.folds is None:
+    if learning.folds is None or not modelled:
         glms = [_fit_whole(t, basis, sample) for t, basis in zip(modelled, bases, strict=True)]
         by_repeat = [[Fit(glm.predictions, (glm,), glm.task.family) for glm in glms]]
+        by_repeat *= learning.repeats if splits is None else len(splits)
         performances: list[Performance] = []
     else:
         by_repeat, performances, failures = _cross_fit(modelled, bases, sample, learning, splits)
@@ -198,11 +200,12 @@ def _fit_whole(task: Task, basis: Basis, sample: Sample) -> GLM:
         wider = basis if shrunk.design is basis.design else None
         return fit_glm(shrunk, find_basis(shrunk.design, task.weights, shrunk.penalty, wider))
     degenerate.check_not_saturated(task, basis)
-    glm = fit_glm(task, basis)
+    shrunk = with_ridge(task, basis.aliased)
+    glm = fit_glm(shrunk, None if shrunk.ridge else basis)
     degenerate.check(task, basis, [glm.predictions], sample.labels, out_of_fold=False)
     if task.is_class and not (task.is_inverted or glm.solution.is_finite) and _separates(glm):
         # As a few non-compliers let a first stage do. Its residuals would then show no noise.
-        return _fit_whole(replace(task, shrinks=True), basis, sample)
+        return _fit_whole(replace(task, shrinks=True, ridge=None), basis, sample)
     return glm
 
 
@@ -293,6 +296,9 @@ def _by_nuisance(tasks: Sequence[Task], fits: Sequence[Fit]) -> dict[str, Fit]:
     joined = {}
     for name, example in {task.name: task for task in tasks}.items():
         own = [(task, fit) for task, fit in modelled if task.name == name]
+        if example.known is not None:
+            joined[name] = Fit(example.known, family=example.family)
+            continue
         if len(own) == 1 and example.supplies.all() and example.n_outputs == len(example.supplies):
             joined[name] = own[0][1]
             continue

@@ -66,6 +66,16 @@ class GLM:
             return np.zeros((self.task.family.width, self.task.family.width, design.n_rows))
         return self.solution.inverse.entries.quadratic(design)
 
+    def lost_noise(self, rows: Selection, hessian: Array, spread: Array) -> Array:
+        """The share of a row's noise that its residual lacks. Without a ridge, its hat value."""
+        hats = leverage(hessian, spread)
+        if self.task.ridge is None:
+            return hats
+        shrunk = np.flatnonzero(penalty := self.basis.penalty)
+        roots = (np.arange(len(penalty)) == shrunk[:, None]) * np.sqrt(penalty)
+        moved = self.design.take(rows).dot(self.solve(roots))
+        return np.asarray(hats + hessian[0, 0] * (moved**2).sum(axis=0))
+
     def main_terms(self) -> list[str]:
         """The terms that move the linear predictor most."""
         sizes: dict[str, float] = {}

@@ -19,6 +19,14 @@ class Predicts(Enum):
 
 
 @dataclass(frozen=True)
+class Ridge:
+    """For a trial's outcome model, whose covariates are there only to remove noise."""
+
+    spared: str  # The term of the blocks.
+    clusters: Array | None
+
+
+@dataclass(frozen=True)
 class Task:
     """A nuisance has one prediction per arm and row. Its tasks each supply some of the arms.
 
@@ -40,6 +48,8 @@ class Task:
     shrinks: bool = False  # Whether a GLM's slopes are shrunk, for want of events.
     unshrunk: tuple[str, ...] = ()  # The factors that are spared that.
     penalty: Array | None = None  # For each column, lambda in lambda * coefficient^2 / 2.
+    ridge: Ridge | None = None
+    known: Array | None = None  # The predictions, if the study's design gives them.
 
     @property
     def n_outputs(self) -> int:

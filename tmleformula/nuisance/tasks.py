@@ -8,7 +8,8 @@ import numpy as np
 
 from tmleformula.errors import DataError
 from tmleformula.nuisance.families import Binomial, Family, FromStatsmodels, Gaussian, Multinomial
-from tmleformula.nuisance.task import Predicts, Task
+from tmleformula.nuisance.fit import Learning
+from tmleformula.nuisance.task import Predicts, Ridge, Task
 from tmleformula.sample.record import Sample
 from tmleformula.sample.small_levels import is_logistic_by_default
 
@@ -30,8 +31,21 @@ def model_outcome(sample: Sample, family: Family | None) -> Task:
     )
 
 
+def with_trials_ridge(task: Task, sample: Sample, learning: Learning) -> Task:
+    if sample.trial is None or learning.is_plain or learning.folds is not None:
+        return task
+    return replace(task, ridge=Ridge(sample.trial.term, next(iter(sample.units.clusters), None)))
+
+
 def model_treatment(sample: Sample) -> Task:
     """Step 2: g, the probability of each arm, given the covariates."""
+    task = _of_arms(sample)
+    if sample.trial is None:
+        return task
+    return replace(task, supplies=~task.supplies, known=sample.trial.chances)
+
+
+def _of_arms(sample: Sample) -> Task:
     return Task(
         name="treatment",
         model="treatment",
@@ -53,7 +67,7 @@ def model_missingness(sample: Sample) -> list[Task]:
     if sample.observed is None or sample.missing_design is None:
         return []
     as_written = replace(
-        model_treatment(sample),
+        _of_arms(sample),
         name="missing",
         model="missing",
         learner="missing",

@@ -14,6 +14,7 @@ from tmleformula.inference.units import Units
 from tmleformula.nuisance.fit import Learning
 from tmleformula.report import notes
 from tmleformula.report.caption import Caption
+from tmleformula.report.flow import loss_facts
 from tmleformula.report.layout import Fact
 from tmleformula.report.origin import origin_of
 from tmleformula.report.summary import described_test
@@ -72,6 +73,7 @@ def _caption(
             *part.facts,
             *cross_fitting_facts(analysis.options.learning),
             *sampling_facts(analysis.units),
+            *loss_facts(analysis),
             *equality_facts(inference, n_compared, "effects" if is_contrast else "means"),
         ),
         notes=(

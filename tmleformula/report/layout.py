@@ -11,22 +11,11 @@ from itertools import groupby
 from typing import Any, TypeAlias
 
 from tmleformula.keywords import checking_methods
+from tmleformula.report.escaping import for_latex, for_markdown, one_line
 
 Fact: TypeAlias = tuple[str, str]
 
 WIDTH = 78
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    **{character: "{" + character + "}" for character in "[]*"},  # Or they would extend a "\\".
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    '"': r"\texttt{\char34}",
-}
 
 
 @checking_methods
@@ -60,10 +49,7 @@ class Summary:
 
     def as_markdown(self) -> str:
         """The summary as two Markdown tables and its notes."""
-
-        def escape(text: str) -> str:
-            return re.sub(r"([\\`*_\[\]<>|$&#~])", r"\\\1", text)
-
+        escape = for_markdown
         return "\n\n".join(
             [
                 _table(self._all_facts(), (self.title, ""), escape, "pipe", numbers=False),
@@ -74,12 +60,7 @@ class Summary:
 
     def as_latex(self) -> str:
         """The summary as LaTeX tabulars, for a document that loads booktabs."""
-
-        def escape(text: str) -> str:
-            if re.fullmatch(r"-?(\d+\.\d+|inf)", text):
-                return "$" + text.replace("inf", r"\infty") + "$"
-            return "".join(_LATEX.get(c, c) for c in text).replace("--", "-{}-")
-
+        escape = for_latex
         facts = _table(self._all_facts(), (), escape, "latex_raw", numbers=False)
         facts = facts.replace("{ll}", r"{lp{0.7\linewidth}}", 1)
         facts = re.sub(r"(?m)^\\hline$", lambda _: r"\toprule", facts, count=1)
@@ -119,7 +100,7 @@ class Summary:
         return [*left, *right, *self.facts]
 
     def _numbered_notes(self) -> list[str]:
-        return [f"[{number}] {_one_line(note)}" for number, note in enumerate(self.notes, 1)]
+        return [f"[{number}] {one_line(note)}" for number, note in enumerate(self.notes, 1)]
 
     def _text_table(self) -> list[str]:
         """Columns share the spare width. A name too long for its column gets lines of its own."""
@@ -129,7 +110,7 @@ class Summary:
         name_width = max(WIDTH - sum(widths[1:]) - gap * len(widths[1:]), 0)
         lines = []
         for name, *cells in (self.header, *self.rows):
-            name = _one_line(name)
+            name = one_line(name)
             if len(name) > name_width:
                 lines += textwrap.wrap(name, WIDTH)
                 name = ""
@@ -140,13 +121,9 @@ class Summary:
         return lines
 
 
-def _one_line(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
-
-
 def _wrapped(label: str, text: str, indent: int, width: int) -> list[str]:
     return textwrap.wrap(
-        _one_line(text),
+        one_line(text),
         width,
         initial_indent=label.ljust(indent),
         subsequent_indent=" " * indent,
@@ -164,7 +141,7 @@ def _table(
 ) -> str:
     from tabulate import tabulate
 
-    cells = [[escape(_one_line(cell)) for cell in row] for row in rows]
+    cells = [[escape(one_line(cell)) for cell in row] for row in rows]
     align: list[Any] = ["left", *["right" if numbers else "left"] * (len(cells[0]) - 1)]
     headers = [escape(name) for name in header]
     return str(tabulate(cells, headers, style, disable_numparse=True, colalign=align))

@@ -6,19 +6,18 @@ from tmleformula.design_matrix import Column
 from tmleformula.inference.units import Units
 from tmleformula.report.caption import Origin
 from tmleformula.report.plots.names import is_only_levels, readable
-from tmleformula.report.ratios import strengths
 from tmleformula.sample.record import Labels, Sample
 from tmleformula.study.analysis import Analysis
 from tmleformula.study.contract import Options
 
 
 def origin_of(analysis: Analysis) -> Origin:
-    sample = analysis.study.sample
+    sample, stages = analysis.study.sample, analysis.design.stages
     return Origin(
         recorded_call(analysis.options, sample.labels),
         fixed_effects(sample),
         counted_clusters(analysis.units),
-        () if sample.labels.instrument is None else tuple(strengths(analysis.analytic).tolist()),
+        () if isinstance(stages, str) else tuple(stages.strengths(analysis).tolist()),
     )
 
 

@@ -91,6 +91,8 @@ def _advice(run: Run) -> str:
 def _imbalance_notes(analysis: Analysis) -> Iterator[str]:
     worst: dict[str, tuple[float, str]] = {}  # For each term, its least balanced column.
     for run, found in zip(analysis.runs, balances(analysis), strict=True):
+        if run.sample.trial and run.sample.observed is None:
+            continue  # Any difference is chance, which the standard error counts.
         sizes = np.nan_to_num(np.abs(found.differences[1])).max(axis=0)
         assert run.overlap is not None
         noise = np.hypot(*np.sort(run.overlap.effective_sizes)[:2] ** -0.5)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from tmleformula.report.added import described_additions
 from tmleformula.report.baseline import figure
 from tmleformula.report.layout import Fact
+from tmleformula.report.plots.names import readable
+from tmleformula.sample.record import Labels
 from tmleformula.study.analysis import Analysis
 
 _MAX_TERMS = 40
@@ -49,3 +52,10 @@ def observed_facts(analysis: Analysis) -> Iterator[Fact]:
         where = "" if groups is None else f" ({groups.described(group)})"
         means.append(figure(float(np.average(sample.outcome, weights=members))) + where)
     yield "Observed mean", "; ".join(means + ["and more"] * (len(analysis.runs) > _MAX_GROUPS))
+
+
+def arm_titles(labels: Labels) -> list[str]:
+    """An arm's label alone, where that is a word that says what it is."""
+    levels = labels.exposure.levels
+    is_bare = any(re.fullmatch(r"(?i)[-\d.]+|true|false|yes|no|.?", level) for level in levels)
+    return [f"{readable(labels.exposure.name)} = {own}" if is_bare else own for own in levels]

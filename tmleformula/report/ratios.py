@@ -12,18 +12,18 @@ from tmleformula.inference.intervals import Inference
 _WEAK_F = 10
 
 
-def strengths(inference: Inference) -> Array:
-    """The first stage's F statistic in each subgroup."""
+def squared_divisors(inference: Inference) -> Array:
+    """The squared t of each ratio's divisor. For one instrument, that is the first stage's F."""
     pair = inference.pair
     assert pair is not None
     with np.errstate(divide="ignore"):
         return np.asarray((pair.values[1] / pair.errors[1]) ** 2)
 
 
-def weakness_notes(inference: Inference, alpha: float) -> Iterator[str]:
+def weakness_notes(inference: Inference, strengths: Array, alpha: float) -> Iterator[str]:
     (lows, highs), is_bounded = inference.anderson_rubin_set(alpha)
     lows, highs = lows + inference.allowance, highs - inference.allowance  # The rays' ends.
-    for j, strength in enumerate(strengths(inference)):
+    for j, strength in enumerate(strengths):
         weak = f"The instrument is weak for {inference.names[j]} (F = {strength:.3g})"
         if not is_bounded[j]:
             rays = f"(-inf, {lows[j]:.4g}] and [{highs[j]:.4g}, inf)"

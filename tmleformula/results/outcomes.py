@@ -9,11 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from tmleformula.errors import listed, naming
+from tmleformula.errors import TMLEError, listed, naming
+from tmleformula.inference.intervals import check_alpha
 from tmleformula.inference.joining import side_by_side
 from tmleformula.inference.units import Units
 from tmleformula.parallel import computing
 from tmleformula.report.caption import Caption, joined_caption, joined_origin
+from tmleformula.report.columns import TableColumn
+from tmleformula.report.paper.effects import effect_table
+from tmleformula.report.paper.table import PaperTable
+from tmleformula.results.analysed import Analysed
 from tmleformula.results.estimates import Estimates, warn_of_poor_overlap
 from tmleformula.sample.settle import Settled
 
@@ -69,6 +74,18 @@ class SeveralOutcomes(Estimates):
                 if len(terms := self[name].params.index) == 1:
                     tables[name] = table.assign(term=terms[0]).set_index("term", append=True)
         return pd.DataFrame(pd.concat(tables, names=["outcome"]))
+
+    def effect_table(self, alpha: float = 0.05) -> PaperTable:
+        """Each outcome's `effect_table()`, as a section of one table."""
+        if not all(isinstance(result, Analysed) for result in self._results.values()):
+            raise TMLEError("effect_table() gives each arm's mean, and so is for tmle's results.")
+        check_alpha(alpha)
+        with computing():
+            return effect_table([result._analysis for result in self._results.values()], alpha)
+
+    def to_list(self) -> list[TableColumn]:
+        """For maketables: a column for each outcome, with its own N."""
+        return [column for result in self._results.values() for column in result.to_list()]
 
     def _full_caption(self, alpha: float = 0.05) -> Caption:
         captions = {name: result._full_caption(alpha) for name, result in self._results.items()}

@@ -15,7 +15,7 @@ from tmleformula.keywords import checking_keywords
 from tmleformula.parallel import computing
 from tmleformula.report.added import ADDED
 from tmleformula.report.caption import Caption
-from tmleformula.report.ratios import strengths, weakness_notes
+from tmleformula.report.ratios import squared_divisors, weakness_notes
 from tmleformula.results.estimates import Estimates
 
 _IMPUTATIONS_PER_SHARE = 100  # One for each percent (after White, Royston and Wood 2011).
@@ -61,8 +61,13 @@ def pool(results: Iterable[Estimates]) -> Estimates:
     notes += [f"In table {fullest + 1}: {n}" for n in captions[fullest].notes if n not in notes]
     first_stages = np.mean([caption.origin.first_stages for caption in captions], axis=0)
     if len(first_stages) and Rule.ANDERSON_RUBIN in pooled.rules:
-        notes += weakness_notes(pooled, 0.05)
-        first_stages = strengths(pooled)
+        # The spread between the tables weakens F as it does the ratio's divisor.
+        apart = np.mean([squared_divisors(own) for own in pooled.members], axis=0)
+        with np.errstate(invalid="ignore"):  # Under full compliance both are infinite.
+            kept = np.nan_to_num(squared_divisors(pooled) / apart, nan=1.0)
+        if len(kept) == len(first_stages):
+            first_stages = first_stages * kept
+            notes += weakness_notes(pooled, first_stages, 0.05)
     if share == 0:
         notes.append("All the results are equal. Were the gaps filled with random draws?")
     elif len(members) < (needed := int(_IMPUTATIONS_PER_SHARE * share)):

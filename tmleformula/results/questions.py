@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import warnings
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tmleformula import options
-from tmleformula.errors import OverlapWarning
 from tmleformula.inference.intervals import check_alpha
 from tmleformula.keywords import callers_names
 from tmleformula.parallel import computing
-from tmleformula.report import notes
-from tmleformula.report.describe import describe_derived
 from tmleformula.report.plots.along import plot_dose_response, plot_quantiles
+from tmleformula.results.analysed import Analysed, answered, warn_of
 from tmleformula.results.estimates import Estimates
-from tmleformula.study.analysis import Analysis
 from tmleformula.study.contract import Answer, offered
 
 if TYPE_CHECKING:
@@ -24,11 +19,8 @@ if TYPE_CHECKING:
 _DECILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class WithQuestions(Estimates):
+class WithQuestions(Analysed):
     """Each answer has the result's weights, clusters, strata, subgroups, learners and `vcov`."""
-
-    _analysis: Analysis
 
     def strategies(self, strategies: Any) -> Estimates:
         """What each policy would do to the mean outcome.
@@ -56,7 +48,7 @@ class WithQuestions(Estimates):
         ask, given = offered(self._analysis.design.strategies), options.read_strategies(strategies)
         with computing():
             answer = ask(self._analysis, given, callers_names())
-        return _estimates(answer)
+        return answered(answer)
 
     def dose_response(self, at: Any = None) -> Estimates:
         """The mean outcome, had everyone had each of some doses.
@@ -80,7 +72,7 @@ class WithQuestions(Estimates):
         >>> list(res.dose_response(at=[12, 16]).params.index)
         ['educ[12]', 'educ[16]']
         """
-        return _estimates(self._dose_response(at))
+        return answered(self._dose_response(at))
 
     def plot_dose_response(
         self, ax: Axes | None = None, alpha: float = 0.05, at: Any = None
@@ -110,7 +102,7 @@ class WithQuestions(Estimates):
         """
         check_alpha(alpha)
         answer = self._dose_response(at)
-        _warn(answer)
+        warn_of(answer)
         with computing():
             return plot_dose_response(answer, ax, alpha)
 
@@ -134,7 +126,7 @@ class WithQuestions(Estimates):
         >>> list(res.quantiles([0.25, 0.75]).params.index)
         ['exercise:quantile[0.25]', 'exercise:quantile[0.75]']
         """
-        return _estimates(self._quantiles(q))
+        return answered(self._quantiles(q))
 
     def plot_quantiles(
         self, ax: Axes | None = None, alpha: float = 0.05, q: Any = _DECILES
@@ -170,7 +162,7 @@ class WithQuestions(Estimates):
         ask = offered(self._analysis.design.mediation)
         with computing():
             answer = ask(self._analysis, mediators, callers_names())
-        return _estimates(answer)
+        return answered(answer)
 
     def _dose_response(self, at: Any) -> Answer:
         with computing():
@@ -181,17 +173,3 @@ class WithQuestions(Estimates):
     def _quantiles(self, q: Any) -> Answer:
         with computing():
             return offered(self._analysis.design.quantiles)(self._analysis, options.read_levels(q))
-
-
-def _estimates(answer: Answer) -> Estimates:
-    _warn(answer, depth=1)
-    analysis, inference = answer.analysis, answer.inference
-    with computing():
-        own = notes.dominance_notes([inference.repeats], inference.names, analysis.study.index)
-        own = [answer.warning, *own] if answer.warning else own
-        return Estimates(inference, describe_derived(analysis, answer.part, inference, own))
-
-
-def _warn(answer: Answer, depth: int = 0) -> None:
-    if answer.warning:
-        warnings.warn(answer.warning, OverlapWarning, stacklevel=4 + depth)

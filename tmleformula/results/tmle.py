@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
@@ -12,6 +12,7 @@ from tmleformula.errors import TMLEError
 from tmleformula.inference.intervals import check_alpha
 from tmleformula.inference.units import Units
 from tmleformula.keywords import callers_names
+from tmleformula.nuisance.glm import fit_glm
 from tmleformula.parallel import computing
 from tmleformula.report import added, frames, plots
 from tmleformula.report.caption import Caption
@@ -21,8 +22,11 @@ from tmleformula.report.overlap import overlap_warning
 from tmleformula.report.plots.heterogeneity import plot_heterogeneity
 from tmleformula.results.estimates import Estimates, warn_of_poor_overlap
 from tmleformula.results.heterogeneity import heterogeneity
+from tmleformula.results.instruments import WithInstrument
+from tmleformula.results.paper import WithTables
 from tmleformula.results.questions import WithQuestions
 from tmleformula.results.sensitivity import Sensitivity, sensitivity
+from tmleformula.results.trials import WithTrial
 from tmleformula.study import heterogeneity as curves
 from tmleformula.study.analysis import Analysis, compare, retargeted
 from tmleformula.study.bootstrap import bootstrap
@@ -32,7 +36,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class TMLEResult(WithQuestions):
+class TMLEResult(WithQuestions, WithTables, WithTrial, WithInstrument):
     """What `tmle` returns: `Estimates`, with the fits and diagnostics behind them.
 
     Examples
@@ -326,16 +330,17 @@ class TMLEResult(WithQuestions):
         from tmleformula.nuisance.inspection import as_statsmodels
 
         analysis, groups = self._analysis, self._analysis.study.groups
+        if nuisance == "treatment" and analysis.study.sample.trial:
+            raise TMLEError("A trial has no treatment model: the propensity is each block's share.")
         if analysis.options.learning.folds is not None:
             raise TMLEError(
                 f"The {nuisance} model was cross-fitted, so there is no single GLM to inspect. "
                 "See predictions and learner_weights."
             )
-        parts = {
-            "" if groups is None else groups.suffix(group): (
-                run.nuisances.repeats[0][nuisance].glms[0],
-                run.sample,
-            )
-            for group, run in enumerate(analysis.runs)
-        }
+        parts = {}
+        for group, run in enumerate(analysis.runs):
+            glm, sample = run.nuisances.repeats[0][nuisance].glms[0], run.sample
+            if glm.task.ridge:  # statsmodels has no standard errors under a penalty.
+                glm = fit_glm(replace(glm.task, design=sample.outcome_design, penalty=None))
+            parts["" if groups is None else groups.suffix(group)] = glm, sample
         return as_statsmodels(parts, analysis.study.index)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.errors import DataError, listed
+from tmleformula.errors import DataError, TMLEError, listed
+from tmleformula.formula.evaluate import Evaluator
 from tmleformula.formula.expression import Expression
+from tmleformula.formula.factors import Categories
 from tmleformula.formula.matrix import DesignBuilder
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.table import Table
@@ -21,6 +24,7 @@ from tmleformula.sample import variables
 from tmleformula.sample.counts import notes_on_weights
 from tmleformula.sample.covariates import Covariates
 from tmleformula.sample.doses import dose_terms, read_dose
+from tmleformula.sample.losses import Loss, find_losses
 from tmleformula.sample.record import FollowUp, Labels, Sample, Wording
 from tmleformula.sample.rows import KEEP_OUTCOMES
 from tmleformula.sample.sampling import (
@@ -30,6 +34,7 @@ from tmleformula.sample.sampling import (
     sampling_notes,
 )
 from tmleformula.sample.settle import Request, Settled
+from tmleformula.sample.trial import read_trial, with_whole_blocks
 
 
 @dataclass(frozen=True)
@@ -71,11 +76,22 @@ class Study:
     covariates: Covariates
     roles: Roles
     missing: str  # The call's option.
+    losses: tuple[Loss, ...]
+    mean_weight: float  # By which the sample's weights were divided.
+    assigned: Study | None = None  # For a trial that lost rows: with them, and no covariates.
 
-    def take(self, rows: Array, *notes: str) -> Study:
-        """With only some of the sample's rows, and notes that say why."""
+    def take(self, rows: Array, cause: str, *notes: str) -> Study:
+        """With only some of the sample's rows, and why: in a few words, and in notes."""
         groups = self.groups and replace(self.groups, codes=self.groups.codes[rows])
-        return replace(self, sample=self.sample.take(rows), groups=groups, notes=self.notes + notes)
+        loss = Loss.of(cause, np.delete(self.sample.arm, rows), self.sample.n_arms)
+        return replace(
+            self,
+            sample=self.sample.take(rows),
+            groups=groups,
+            notes=self.notes + notes,
+            losses=(*self.losses, loss),
+            mean_weight=self.mean_weight * float(self.sample.weights[rows].mean()),
+        )
 
 
 def build_study(
@@ -90,8 +106,11 @@ def build_study(
 
     `read_follow_up` is for an outcome that is a time to an event.
     """
+    n_complete = settled.table.n_rows
     try:
         sample = _assemble(request, settled, for_glm, as_dose, read_follow_up)
+        if sample.trial and (whole := with_whole_blocks(settled, sample)) is not settled:
+            settled, sample = whole, _assemble(request, whole, for_glm, as_dose, read_follow_up)
     except DataError as error:
         raise DataError(" ".join([str(error), *settled.notes])) from None
     groups = read_groups(settled, request.by)
@@ -102,8 +121,12 @@ def build_study(
     if sample.units.design.strata is not None:
         units, merged = merge_absorbed_pairs(sample.units, sample.factors)
         sample, notes = replace(sample, units=units), (*notes, *merged)
-    n_incomplete = len(settled.index) - sample.n_rows
+    n_incomplete, mean_weight, assigned = len(settled.index) - n_complete, 1.0, None
+    if settled.assigned is not None and read_follow_up is None:
+        with suppress(TMLEError):
+            assigned = build_study(request, settled.assigned, for_glm=for_glm)
     if "weights" in settled.extras:
+        mean_weight = float(np.mean(np.asarray(settled.extras["weights"].values, float)))
         weights = settled.extras["weights"].whole
         if not sample.units.is_clustered and sample.units.design.strata is None:
             own = settled.extras["weights"]
@@ -119,6 +142,9 @@ def build_study(
         settled.covariates,
         settled.roles,
         request.missing,
+        find_losses(settled, sample),
+        mean_weight,
+        assigned,
     )
 
 
@@ -174,12 +200,15 @@ def _assemble(
     outcome = settled.with_stand_ins(outcome)
 
     exposure, treatment = _read(roles, roles.treatment, table, request.reference, as_dose)
-    uptake, instrument = None, None
+    uptake, instrument, has_several = None, None, _has_several_instruments(roles, table)
     if roles.instrument is not None:
         uptake = exposure.astype(float)
-        exposure, instrument = _read(roles, roles.instrument, table, None, as_dose)
-        _check_binary_or_dose(treatment, "treatment")
-        _check_binary_or_dose(instrument, "instrument")
+        _check_binary_or_dose(treatment)
+        if has_several:
+            name = " + ".join(map(label, roles.instruments))
+            exposure, instrument = uptake, variables.Variable(name, (), (name,), True)
+        else:
+            exposure, instrument = _read(roles, roles.instrument, table, None, as_dose)
     n_arms = len((instrument or treatment).levels)
     arm, dose = (exposure, None) if n_arms else (np.zeros(table.n_rows, np.int8), exposure)
 
@@ -194,6 +223,8 @@ def _assemble(
     missing_terms = roles.missing_terms if has_gaps else ()
     outcome_design = builder.design(outcome_terms, with_arms=dose is None)
     models = {"outcome": outcome_terms, "treatment": treatment_terms}
+    if request.randomized is not None:
+        del models["treatment"]
     wording = wording_of(roles, models | ({"missing": missing_terms} if has_gaps else {}))
     in_arms = table.columns[ARM][np.array([np.argmax(arm == own) for own in range(n_arms)], int)]
     arms = tuple(is_level(roles.exposure.core(), value) for value in in_arms)
@@ -225,10 +256,13 @@ def _assemble(
         uptake=uptake,
         dose=dose,
         follow_up=follow_up,
+        instruments=builder.design(roles.instruments) if has_several else None,
     )
     if has_gaps:
         design = builder.design(missing_terms, with_arms=not roles.is_missing_by_arm)
         sample = replace(sample, missing_design=design)
+    if request.randomized is not None:
+        sample = replace(sample, trial=read_trial(settled, sample))
     return sample
 
 
@@ -241,9 +275,16 @@ def _read(
     return dose or variables.read_arms(expression, table, reference, role)
 
 
-def _check_binary_or_dose(variable: variables.Variable, role: str) -> None:
-    if len(variable.levels) > 2:
+def _has_several_instruments(roles: Roles, table: Table) -> bool:
+    if roles.instrument is None or sum(map(len, roles.instruments)) > 1:
+        return bool(roles.instruments)
+    factor = Evaluator(roles.instrument).factor(table)
+    return len(factor.levels) > 2 if isinstance(factor, Categories) else len(factor.columns) > 1
+
+
+def _check_binary_or_dose(treatment: variables.Variable) -> None:
+    if len(treatment.levels) > 2:
         raise DataError(
-            f"An instrument's design needs a numeric or binary {role}, and {variable.name} has "
-            f"the levels {listed(variable.levels)}."
+            f"An instrument's design needs a numeric or binary treatment, and {treatment.name} has "
+            f"the levels {listed(treatment.levels)}."
         )

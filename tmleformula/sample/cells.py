@@ -76,7 +76,17 @@ def contrast_df(sample: Sample, vcov: str) -> Array:
         variances, doubts = 1 / by_arm, 1 / (by_arm**2 * (by_arm - 1))
         welch = (variances[1:] + variances[0]) ** 2 / (doubts[1:] + doubts[0])
         dfs.append(np.minimum(welch.round(9), in_all - 1))
+    if sample.trial and sample.trial.term and vcov == "hc3":
+        dfs.append(np.full(sample.n_arms - 1, _within_blocks(sample)))
     return np.asarray(np.min(dfs, axis=0))
+
+
+def _within_blocks(sample: Sample) -> float:
+    """The degrees of freedom that a trial's blocks and arms leave."""
+    assert sample.trial is not None
+    assigned = sample.units.counts[0] if sample.trial.is_by_cluster else sample.n_rows
+    n_blocks = int(np.count_nonzero(np.bincount(sample.trial.blocks)))
+    return float(max(assigned - n_blocks - sample.n_arms + 1, 1))
 
 
 def _compared_clusters(sample: Sample, vcov: str) -> Iterator[tuple[Array, int]]:

@@ -82,7 +82,12 @@ def covariate_values(covariates: Covariates, name: str, rows: Array | None) -> V
 
 
 def covariate_table(
-    covariates: Covariates, factors: Iterable[Expression], rows: Array | None, scope: Scope
+    covariates: Covariates,
+    factors: Iterable[Expression],
+    rows: Array | None,
+    scope: Scope,
+    *,
+    checks_text: bool = True,
 ) -> Table:
     known, factors = covariates.columns, tuple(factors)
     columns = {}
@@ -107,5 +112,6 @@ def covariate_table(
         scope,
         gappy_integers(columns),
     )
-    text.check_text(table, factors)
+    if checks_text:
+        text.check_text(table, factors)
     return table

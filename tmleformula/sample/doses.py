@@ -72,7 +72,9 @@ def _check_not_arms(counts: pd.Series[int], name: str, role: str, has_instrument
     if len(counts) <= _MOST_CODES:
         values = np.sort(counts.index)
         as_arms = f"C({name}) for one arm per value"
-        if has_instrument:
+        if role == "instrument":
+            as_arms = f"C({name}) for an instrument for each value"
+        elif has_instrument:
             as_arms = f"I({as_code(name)} > {level_name(values[0])}) for two arms"
         raise DataError(
             f"The {role} {name} has the {len(counts)} values {listed(map(level_name, values))}, "

@@ -12,6 +12,7 @@ import pandas as pd
 from tmleformula.errors import DataError, listed
 from tmleformula.formula.expression import Expression, quoted
 from tmleformula.formula.factors import categories
+from tmleformula.formula.quoting import literal
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.table import Table, Values
 from tmleformula.formula.terms import columns_of
@@ -70,13 +71,15 @@ def check_strata_are_not_blocks(
         return
     if not _varies_within(roles.exposure, table, strata):
         return
-    term = f"C({quoted(name)})" if name in table.scope.columns else "them, as a column inside C(),"
+    is_column = name in table.scope.columns
+    as_blocks = f"randomized={literal(name)}" if is_column else "their column as randomized="
+    term = f"C({quoted(name)})" if is_column else "that column inside C()"
     raise DataError(
         f"strata= gives a survey's strata, which change only the standard error, but {name} comes "
-        f"with no weights and no clusters. If {roles.exposure.label} was assigned within those "
-        f"{len(pd.unique(strata)):,} groups, or they may confound it, add {term} to the covariates "
-        "in place of strata=. If they are the strata of a sample with equal weights, pass "
-        "weights=[1] * len(data) as well."
+        f"with no weights and no clusters. If {roles.exposure.label} was assigned at random within "
+        f"those {len(pd.unique(strata)):,} groups, pass {as_blocks} in place of strata=. If they "
+        f"may confound it, add {term} to the covariates instead. If they are the strata of a "
+        "sample with equal weights, pass weights=[1] * len(data) as well."
     )
 
 

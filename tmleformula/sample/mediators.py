@@ -57,7 +57,9 @@ def read_mediators(study: Study, right_side: str, caller: Mapping[str, Any]) -> 
             "effects, and so the total too, are fitted on the rest."
         )
         study, rows = (
-            replace(study.take(kept, note), n_incomplete=study.n_incomplete + count),
+            replace(
+                study.take(kept, "Missing mediator", note), n_incomplete=study.n_incomplete + count
+            ),
             rows[kept],
         )
     table = covariate_table(replace(covariates, columns=columns), factors, rows, scope)
@@ -121,11 +123,15 @@ def with_mediators(sample: Sample, mediators: Design, indices: Mapping[str, Arra
         )
     for name, values in indices.items():
         mediators = mediators.with_shared(values[None], [Column(name, name, code=name)])
+    wording = sample.labels.wording
+    if sample.trial:
+        wording = replace(wording, defaults=wording.defaults | {"treatment"})
     return replace(
         sample,
         outcome_design=outcome,
         treatment_design=widened(sample.treatment_design),
         additive_design=mediators,
         missing_design=sample.missing_design and widened(sample.missing_design),
-        labels=replace(sample.labels, added={}),
+        labels=replace(sample.labels, added={}, wording=wording),
+        trial=None,  # Given a mediator, the arm is no longer random.
     )

@@ -80,6 +80,21 @@ class FollowUp:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """How the arms were assigned at random."""
+
+    term: str  # That of the blocks among the covariates, or empty without any.
+    blocks: Array  # Each row's.
+    shares: Array  # Of each arm in each block: (arms, blocks)
+    is_by_cluster: bool  # Whether each cluster was assigned whole.
+
+    @property
+    def chances(self) -> Array:
+        """The propensity: (arms, rows)."""
+        return self.shares.take(self.blocks, axis=1)
+
+
+@dataclass(frozen=True)
 class Sample:
     """Complete rows, as arrays. With an instrument, the arms or the doses are the instrument's."""
 
@@ -99,6 +114,8 @@ class Sample:
     follow_up: FollowUp | None = None  # The outcome is then whether it ended in the event.
     tiny_levels: Array | None = None  # Each row's, if the outcome model has such a factor.
     unshrunk_terms: tuple[str, ...] = ()  # Factors of the default `missing_design`.
+    trial: Trial | None = None
+    instruments: Design | None = None  # If there are several. `dose` is then the treatment.
 
     @property
     def n_rows(self) -> int:
@@ -175,4 +192,6 @@ class Sample:
             dose=taken(self.dose),
             tiny_levels=taken(self.tiny_levels),
             follow_up=self.follow_up and self.follow_up.take(rows),
+            instruments=self.instruments and self.instruments.take(rows),
+            trial=self.trial and replace(self.trial, blocks=self.trial.blocks[rows]),
         )

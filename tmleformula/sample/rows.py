@@ -28,6 +28,7 @@ class Kept:
     rows: Array | None
     observed: Array | None
     notes: tuple[str, ...]
+    causes: tuple[tuple[str, Array], ...] = ()  # Each, and the rows that went first for it.
 
 
 def find_gaps(expressions: Iterable[Expression], columns: Mapping[str, Read], scope: Scope) -> Gaps:
@@ -99,10 +100,18 @@ def choose_rows(
     if (dropped | no_outcome).all():
         raise DataError(f"No rows are left of {n_rows:,}. Values are missing in {tally(gaps)}.")
     observed = ~no_outcome[~dropped]
+    by_cause = [(f"Missing {name}", rows) for name, rows in elsewhere.items()]
+    if missing != "model":
+        by_cause.append(("Missing outcome", no_outcome))
+    by_cause.append((f"Missing covariates: {listed(in_covariates, 3)}", any_of(in_covariates)))
+    by_cause.append(("A weight of zero", dropped))
+    first = np.argmax([rows[dropped] for _, rows in by_cause], axis=0)
+    gone = np.flatnonzero(dropped)
     return Kept(
         np.flatnonzero(~dropped) if dropped.any() else None,
         None if observed.all() else observed,
         tuple(notes),
+        tuple((by_cause[cause][0], gone[first == cause]) for cause in np.unique(first)),
     )
 
 

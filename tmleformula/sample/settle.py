@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,12 +11,13 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
+from tmleformula.errors import TMLEError
 from tmleformula.formula.expression import Expression, Scope
-from tmleformula.formula.parse import check_not_grouped, parse
+from tmleformula.formula.parse import check_not_grouped, parse, with_blocks
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.table import Table, Values
 from tmleformula.formula.terms import columns_of
-from tmleformula.sample import checks, groupings, source
+from tmleformula.sample import checks, groupings, source, text
 from tmleformula.sample.columns import Read, gappy_integers, read_column
 from tmleformula.sample.counts import check_not_a_panel, rows_of_counts
 from tmleformula.sample.covariates import Covariates, WholeTable, snapshot
@@ -35,6 +37,7 @@ class Request:
     by: tuple[str, ...] = ()
     missing: str = "drop"
     times: tuple[float, ...] = ()  # The horizons of Surv(), if they were given.
+    randomized: tuple[str, ...] | None = None  # For a trial, the columns of its blocks, if any.
     # Options that give a column's name or an array, such as "weights" and "cluster".
     extras: Mapping[str, Any] = field(default_factory=dict)
     # Roles, such as "treatment", in whose bare column a missing or infinite value has a meaning.
@@ -65,6 +68,26 @@ class Settled:
     with_gaps: Mapping[str, Read]  # Each role of `allows_gaps` that is a bare column, on all rows.
     n_without_follow_up: int  # Rows that lack the time or the event of Surv().
     singles: frozenset[str]  # The compared columns that were stored as float32.
+    causes: tuple[tuple[str, Array], ...]  # Why rows went, each with their positions.
+    exposure: Mapping[str, Read]  # The columns that give the arms, on all rows.
+    assigned: Settled | None = None  # For a trial that lost rows: with them, and no covariates.
+
+    @property
+    def positions(self) -> Array:
+        return np.arange(len(self.index)) if self.rows is None else self.rows
+
+    def keeping(self, is_kept: Array, cause: str, note: str) -> Settled:
+        rows = np.flatnonzero(is_kept)
+        observed = None if self.observed is None else self.observed[rows]
+        return replace(
+            self,
+            table=self.table.take(rows),
+            observed=None if observed is None or observed.all() else observed,
+            rows=self.positions[rows],
+            notes=(*self.notes, note),
+            extras={option: replace(e, values=e.values[rows]) for option, e in self.extras.items()},
+            causes=(*self.causes, (cause, self.positions[~is_kept])),
+        )
 
     def outcome_table(self) -> Table:
         """The outcome's own columns, on the rows where the outcome is known."""
@@ -96,7 +119,7 @@ def settle(request: Request, data: Any, caller: Mapping[str, Any]) -> list[Settl
     names = source.column_names(data)
     scope = Scope(dict.fromkeys(names), caller)
     request = _with_table_names(request, scope)
-    reserved = list(request.by)
+    reserved = [*request.by, *(request.randomized or ())]
     for option, value in request.extras.items():
         name = value if isinstance(value, str) else source.own_column(value, option, data)
         reserved += [] if name is None else [scope.require(name)]
@@ -104,6 +127,7 @@ def settle(request: Request, data: Any, caller: Mapping[str, Any]) -> list[Settl
     by_outcome = parse(request.formula, *models, scope, reserved)
     for roles in by_outcome:
         check_not_grouped(roles, request.by)
+    by_outcome = [with_blocks(roles, request.randomized or ()) for roles in by_outcome]
     return settle_roles(request, by_outcome, data, scope)
 
 
@@ -139,7 +163,19 @@ def settle_roles(
     reads = {name: read_column(s, name, is_compared=name in compared) for name, s in series.items()}
     columns = _Columns(reads, index, extras, covariates, scope)
     kept = [_keep_rows(request, roles, columns) for roles in by_outcome]
+    if request.randomized is not None:
+        kept = [_with_assigned(request, settled, columns) for settled in kept]
     return [_checked(request, settled, columns.reads) for settled in kept]
+
+
+def _with_assigned(request: Request, settled: Settled, columns: _Columns) -> Settled:
+    if not settled.causes:
+        return settled
+    with suppress(TMLEError):  # The rows that the call leaves out must not stop it.
+        bare = settled.roles.without_covariates()
+        assigned = _keep_rows(replace(request, missing="model"), bare, columns)
+        return replace(settled, assigned=assigned)
+    return settled
 
 
 def _compared_columns(by_outcome: Sequence[Roles]) -> Iterator[str]:
@@ -157,13 +193,16 @@ def _with_table_names(request: Request, scope: Scope) -> Request:
         option: scope.require(value) if isinstance(value, str) else value
         for option, value in request.extras.items()
     }
-    return replace(request, by=tuple(map(scope.require, request.by)), extras=extras)
+    blocks = request.randomized and tuple(map(scope.require, request.randomized))
+    by = tuple(map(scope.require, request.by))
+    return replace(request, by=by, extras=extras, randomized=blocks)
 
 
 def _keep_rows(request: Request, roles: Roles, columns: _Columns) -> Settled:
     reads, extras, scope = columns.reads, columns.extra_names, columns.scope
     variables = roles.variables()
-    in_table = [*columns_of((*variables.values(),)), *columns.covariates.columns]
+    in_table = [*columns_of((*variables.values(), *roles.factors())), *request.by]
+    in_table = [name for name in in_table if name != ARM]
     may_have_gaps = {
         role: name
         for role, variable in variables.items()
@@ -209,6 +248,8 @@ def _keep_rows(request: Request, roles: Roles, columns: _Columns) -> Settled:
         {role: reads[name] for role, name in may_have_gaps.items()},
         int(np.any([*in_follow_up.values()], axis=0).sum()),
         frozenset(name for name, read in reads.items() if read.was_single),
+        kept.causes,
+        {name: reads[name] for name in roles.exposure.columns},
     )
 
 
@@ -227,5 +268,8 @@ def _checked(request: Request, settled: Settled, reads: Mapping[str, Read]) -> S
     check_not_a_product(roles, table)
     groupings.check_no_id_as_slope(roles, table, extras)
     groupings.check_strata_are_not_blocks(roles, table, request.by, extras)
+    for name in request.randomized or ():
+        text.check_no_missing_text(table.columns[name], name, "randomized=")
+        checks.check_not_rounded(table.columns[name], name, was_single=name in settled.singles)
     checks.check_no_log_of_zero(roles, table, is_panel="time" in extras)
     return replace(settled, notes=(*settled.notes, *checks.covariate_notes(table, factors)))

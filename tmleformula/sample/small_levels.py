@@ -34,9 +34,10 @@ def adapted_to_small_levels(
     tiny = find_tiny_factors(sample.outcome_design)
     if not tiny or (sample.dose is not None and not is_cross_fitted):  # The latter is OLS.
         return sample
-    sample = replace(sample, tiny_levels=tiny[0].codes)
+    plain, sample = sample, replace(sample, tiny_levels=tiny[0].codes)
     if not (is_cross_fitted or (has_default_family and is_logistic_by_default(sample))):
-        return sample
+        # Without fitted weights, a linear model's leverages are exact.
+        return plain if sample.trial and has_default_family and not sample.is_binary else sample
     outcome, treatment = sample.outcome_design, sample.treatment_design
     for factor in tiny:
         outcome = _with_means_for_levels(outcome, factor, sample, sample.observed)

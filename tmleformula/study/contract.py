@@ -11,6 +11,7 @@ import numpy as np
 from tmleformula.arrays import Array
 from tmleformula.errors import TMLEError
 from tmleformula.inference.estimate import Estimate
+from tmleformula.inference.joint import JointTest
 from tmleformula.inference.sources import FromInfluence
 from tmleformula.nuisance.fit import Fits, Learning, Nuisances
 from tmleformula.nuisance.task import Task
@@ -102,6 +103,21 @@ class Answer:
     part: Part
     places: tuple[float, ...] = ()  # For a curve: the doses, or the levels of the quantiles.
     warning: str | None = None  # Of poor overlap.
+    outcome: str | None = None  # Its name, if it is not the call's.
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The outcome as the rows show it, at one horizon if it has several."""
+
+    suffix: str  # Of its estimates' names.
+    when: str  # Such as "Up to day 365", or empty.
+    values: Array
+    scores: Array  # What a randomisation test compares. They do not depend on the arms.
+
+
+def _as_observed(sample: Sample, options: Options) -> list[Observed]:
+    return [Observed("", "", sample.outcome, sample.outcome)]
 
 
 Names: TypeAlias = Mapping[str, Any]  # The user's own, which a formula may call.
@@ -132,6 +148,8 @@ class StudyDesign:
     dose_response: Callable[[Analysis, Array | None], Answer] | str = _NOT_OFFERED
     quantiles: Callable[[Analysis, Array], Answer] | str = _NOT_OFFERED
     mediation: Callable[[Analysis, str, Names], Answer] | str = _NOT_OFFERED
+    observed: Callable[[Sample, Options], list[Observed]] = _as_observed
+    stages: Stages | str = "That needs an instrument, as in y ~ [a ~ z] | x."
     has_arm_means: bool = False  # Whether it compares the treatment's arms by their mean outcomes.
 
 
@@ -142,6 +160,17 @@ class Projection:
     estimate: Callable[[Terms, Sample, Fits, Options], Estimate]
     # Each row's weight in the population, and by name those of the rows that must bear on a term.
     support: Callable[[Sample, Fits, Options], tuple[Array, dict[str, Array]]]
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What a design with instruments can show of them."""
+
+    strengths: Callable[[Analysis], Array]  # The first stage's F, in each subgroup.
+    first_stage: Callable[[Analysis], Answer]
+    reduced_form: Callable[[Analysis], Answer]
+    compliers: Callable[[Analysis, str, Names], Answer]
+    overidentification: Callable[[Analysis], JointTest]
 
 
 def offered(function: _Function | str) -> _Function:

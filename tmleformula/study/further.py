@@ -22,14 +22,18 @@ from tmleformula.study.contract import Options
 from tmleformula.study.estimands import ESTIMANDS
 
 
-def check_can_fit_more(analysis: Analysis, method: str) -> None:
-    """For a method whose models are not the call's."""
+def check_has_learners(analysis: Analysis, method: str) -> None:
     stacks = analysis.options.learning.learners.values()
     if own := {x.name: None for stack in stacks for x in stack if x.name not in ("glm", *LIBRARY)}:
         raise TMLEError(
-            f"{method} fits more models, of classes and of amounts, and a result keeps only the "
-            f'names of your own learners ({listed(own)}). Fit with learner="super", or with GLMs.'
+            f"{method} fits more models, and a result keeps only the names of your own learners "
+            f'({listed(own)}). Fit with learner="super", or with GLMs.'
         )
+
+
+def check_can_fit_more(analysis: Analysis, method: str) -> None:
+    """For a method whose models are not the call's."""
+    check_has_learners(analysis, method)
     for run in analysis.runs:
         tiny = [factor.term for factor in find_tiny_factors(run.sample.outcome_design)]
         if tiny := tiny or list(run.sample.labels.terms_as_means):

@@ -17,10 +17,11 @@ from tmleformula.targeting.clever import Weighting
 
 @dataclass(frozen=True)
 class Balance:
-    """Both arrays start with the axis (before weighting, after)."""
+    """The means and the differences start with the axis (before weighting, after)."""
 
     columns: tuple[Column, ...]
     means: Array  # (2, arms, columns)
+    sds: Array  # Before weighting: (arms, columns)
     differences: Array  # Of each other arm from the reference, in SDs: (2, arms - 1, columns)
 
 
@@ -36,6 +37,7 @@ def balance(weighting: Weighting, known: Mapping[str, Array] | None = None) -> B
     columns = [column for part in by_design for column in part.columns]
     means = np.concatenate([part.means for part in by_design], axis=2)
     differences = np.concatenate([part.differences for part in by_design], axis=2)
+    sds = np.concatenate([part.sds for part in by_design], axis=1)
     first_places: dict[str, int] = {}
     for place in np.flatnonzero(np.isfinite(differences).any(axis=(0, 1))):
         first_places.setdefault(columns[place].name, int(place))
@@ -44,7 +46,9 @@ def balance(weighting: Weighting, known: Mapping[str, Array] | None = None) -> B
         first_places.values(),
         key=lambda j: (term_order[columns[j].term], not columns[j].is_reference),
     )
-    return Balance(tuple(columns[j] for j in kept), means[..., kept], differences[..., kept])
+    return Balance(
+        tuple(columns[j] for j in kept), means[..., kept], sds[:, kept], differences[..., kept]
+    )
 
 
 def _covariate_designs(sample: Sample) -> list[Design]:
@@ -58,18 +62,19 @@ def _without_filled_values(
     weighting: Weighting, design: Design, known: Mapping[str, Array]
 ) -> Balance:
     """A mean in each gap would draw the arms together. What marks the gaps keeps all rows."""
-    found = _balance(weighting, design, np.broadcast_to(True, design.n_rows))
+    found = balance_of(weighting, design, np.broadcast_to(True, design.n_rows))
     for term, rows in known.items():
         names = {j: c.name for j, c in enumerate(design.columns) if c.term == term}
         filled = [j for j, name in names.items() if MISSING_SUFFIX.rstrip("]") not in name]
         if filled and not any(MISSING_LEVEL in name for name in names.values()):
-            own = _balance(weighting, design, rows)
+            own = balance_of(weighting, design, rows)
             found.means[..., filled] = own.means[..., filled]
+            found.sds[:, filled] = own.sds[:, filled]
             found.differences[..., filled] = own.differences[..., filled]
     return found
 
 
-def _balance(weighting: Weighting, design: Design, counted: Array) -> Balance:
+def balance_of(weighting: Weighting, design: Design, counted: Array) -> Balance:
     """The SD is from before weighting: that of the population's arm, or else two arms' pooled."""
     sample, among = weighting.sample, weighting.population.arm
     arms = np.arange(sample.n_arms)[:, None]
@@ -93,4 +98,4 @@ def _balance(weighting: Weighting, design: Design, counted: Array) -> Balance:
         spread = np.where(variances[among] > 1e-12 * pooled, variances[among], pooled)
     is_constant = spread <= 1e-12 * (squares / totals).max(axis=0)
     differences = np.where(is_constant, np.nan, (means[:, 1:] - means[:, :1]) / np.sqrt(spread))
-    return Balance(design.columns, means + design.centres, differences)
+    return Balance(design.columns, means + design.centres, np.sqrt(variances), differences)

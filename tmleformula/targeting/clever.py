@@ -170,6 +170,8 @@ def _floors(sample: Sample, divides: Array) -> Array:
     totals = sample.arm_totals(sample.weights)
     observed = totals if sample.observed is None else sample.arm_totals(sample.observed_weights)
     shares = observed / np.where(divides, totals.sum(), totals)
+    if sample.trial is not None:  # A block's share is known, and so is never floored.
+        shares = observed / totals * np.where(divides, sample.trial.shares.min(axis=1), 1)
     return np.asarray(np.minimum(5 / (np.sqrt(sample.n_rows) * np.log(sample.n_rows)), shares / 5))
 
 

@@ -86,7 +86,7 @@ def _tests_of_chance(
     """
     sample, fit = weighting.sample, weighting.fits["treatment"]
     ones, in_arms = np.ones(sample.n_rows), [1.0 * (sample.arm == a) for a in range(sample.n_arms)]
-    for arm in range(sample.n_arms) if sample.n_arms > 2 else [1]:
+    for arm in () if sample.trial else range(sample.n_arms) if sample.n_arms > 2 else [1]:
         yield sample.treatment_design, in_arms[arm], ones
         if fit.family is None:  # Learners find what no line does, and held-out rows show it.
             columns = sample.treatment_design.columns[:1] * 2

@@ -133,7 +133,7 @@ def _adjusted_mean(run: Run) -> float:
 def model_facts(analysis: Analysis, role: str = "treatment") -> Iterator[Fact]:
     sample, labels = analysis.study.sample, analysis.runs[0].sample.labels
     yield "Outcome model", described_model(analysis, "outcome", labels.outcome_terms)
-    yield f"{role.title()} model", described_model(analysis, "treatment", labels.treatment_terms)
+    yield from assignment_facts(analysis, role)
     if sample.missing_design and any(run.sample.observed is not None for run in analysis.runs):
         per_arm = "" if sample.missing_design.arms else ", in each arm"
         yield (
@@ -141,6 +141,25 @@ def model_facts(analysis: Analysis, role: str = "treatment") -> Iterator[Fact]:
             described_model(analysis, "missing", labels.missing_terms) + per_arm,
         )
     yield from added_facts(analysis, treatment=role)
+
+
+def assignment_facts(analysis: Analysis, role: str = "treatment") -> Iterator[Fact]:
+    study, trial = analysis.study, analysis.study.sample.trial
+    if trial is None:
+        terms = analysis.runs[0].sample.labels.treatment_terms
+        yield f"{role.title()} model", described_model(analysis, "treatment", terms)
+        return
+    who, where = "rows", "outright"
+    if trial.is_by_cluster:
+        who = f"clusters of {study.sample.units.design.clusters[0].name}"
+    if blocks := study.roles.blocks:
+        where = (
+            f"within {counted(trial.shares.shape[1], 'block')} of {' and '.join(blocks.columns)}"
+        )
+    yield "Randomised", f"{who}, {where}. The propensity is each arm's share"
+    fits = [fit for run in analysis.runs for fit in run.nuisances.repeats[0].values()]
+    if any(glm.task.ridge for fit in fits for glm in fit.regressions):
+        yield "Shrinkage", "of the covariates' slopes, by as much as they seem to be noise"
 
 
 def _targeting(analysis: Analysis) -> str:
@@ -165,7 +184,7 @@ def model_notes(analysis: Analysis) -> Iterator[str]:
             f"missing at random given {sample.labels.exposure.name} and the covariates."
             f"{censoring * sample.is_binary}"
         )
-    if analysis.options.learning.folds is not None:
+    if analysis.options.learning.folds is not None and not sample.trial:
         small = [f.term for f in sample.factors if np.median(f.level_sizes()) < _FEW_ROWS_PER_LEVEL]
         as_means = analysis.runs[0].sample.labels.terms_as_means
         if small := [term for term in small if term not in as_means]:
@@ -174,7 +193,7 @@ def model_notes(analysis: Analysis) -> Iterator[str]:
                 "propensity, so the estimate is right only if the outcome model holds that "
                 "term, and is right. GLMs without folds= need only one right model."
             )
-    if not sample.outcome_design.varying:
+    if not (sample.outcome_design.varying or sample.trial):
         yield (
             f"outcome_model leaves out {sample.labels.exposure.name}, so the estimate rests on "
             "the treatment model alone. Add it there to be doubly robust."

@@ -16,7 +16,12 @@ from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.fit import Fit, Fits
 from tmleformula.nuisance.glm import fit_glm
 from tmleformula.nuisance.task import Task
-from tmleformula.nuisance.tasks import model_missingness, model_outcome, model_treatment
+from tmleformula.nuisance.tasks import (
+    model_missingness,
+    model_outcome,
+    model_treatment,
+    with_trials_ridge,
+)
 from tmleformula.sample.cells import check_events, varying_arms
 from tmleformula.sample.record import Sample
 from tmleformula.study.contract import Options, undefined, without_error
@@ -65,6 +70,7 @@ def _check_events(sample: Sample, options: Options) -> None:
 
 def tasks(sample: Sample, options: Options) -> list[Task]:
     outcome = replace(model_outcome(sample, options.learning.family), supplies=varying_arms(sample))
+    outcome = with_trials_ridge(outcome, sample, options.learning)
     return [model_treatment(sample), outcome, *model_missingness(sample)]
 
 

@@ -112,8 +112,8 @@ def estimate(sample: Sample, fits: Fits, options: Options) -> Estimate:
     )
 
 
-def residual(sample: Sample, fits: Fits, name: str) -> Operand:
-    """One of `residuals`, for the engine. The slope's derivative in either model is 0.
+def residual(sample: Sample, fits: Fits, name: str, *, is_held: bool = True) -> Operand:
+    """One of `residuals`, for the engine. The slope's derivative in either model is 0: it is held.
 
     A cross-fit's is from outside its row already. But two rows that predict each other then share
     an error, which adds half as much again as leaving one out does.
@@ -122,7 +122,7 @@ def residual(sample: Sample, fits: Fits, name: str) -> Operand:
     predictions: Operand = fit.predictions
     for glm in fit.glms + fit.stand_ins:
         whole, share = replace(glm, is_stand_in=False), 0.5 if glm.is_stand_in else 1.0
-        predictions = Regression(whole, own_share=share, is_held=True).predictions
+        predictions = Regression(whole, own_share=share, is_held=is_held).predictions
     is_unused = fits["outcome"].in_sample
     return response - predictions if is_unused is None else (response - predictions) * ~is_unused
 

@@ -20,7 +20,7 @@ from tmleformula.study.estimands import ESTIMANDS
 _ROUNDING = 1e-9  # A first stage this small, in SDs of the two variables, is 0.
 
 
-def _base(sample: Sample) -> StudyDesign:
+def base_of(sample: Sample) -> StudyDesign:
     """The design that gives the instrument's own effects."""
     return ARMS if sample.dose is None else DOSE
 
@@ -33,10 +33,10 @@ def prepare(sample: Sample, options: Options) -> Options:
         )
     if str(options.population).lower() not in ("everyone", "overlap"):
         options.refuse("population", reason=only_compliers)
-    return _base(sample).prepare(sample, options)
+    return base_of(sample).prepare(sample, options)
 
 
-def _first_stage(sample: Sample, options: Options) -> tuple[Sample, Options]:
+def with_treatment_as_outcome(sample: Sample, options: Options) -> tuple[Sample, Options]:
     """The same rows with the treatment as the outcome."""
     assert sample.uptake is not None
     is_binary = bool(((sample.uptake == 0) | (sample.uptake == 1)).all())
@@ -48,14 +48,16 @@ def _first_stage(sample: Sample, options: Options) -> tuple[Sample, Options]:
     )
 
 
-def _by_stage(fits: Fits) -> tuple[Fits, Fits]:
+def by_stage(fits: Fits) -> tuple[Fits, Fits]:
     reduced_form = {name: fit for name, fit in fits.items() if name != "first stage"}
     return reduced_form, {"treatment": fits["treatment"], "outcome": fits["first stage"]}
 
 
 def tasks(sample: Sample, options: Options) -> list[Task]:
-    base = _base(sample)
-    first = next(t for t in base.tasks(*_first_stage(sample, options)) if t.name == "outcome")
+    base = base_of(sample)
+    first = next(
+        t for t in base.tasks(*with_treatment_as_outcome(sample, options)) if t.name == "outcome"
+    )
     # Under one-sided compliance an arm's uptake is a constant, and needs no model.
     varies = np.array([np.ptp(first.response[sample.arm == a]) > 0 for a in range(sample.n_arms)])
     first = replace(
@@ -69,8 +71,8 @@ def tasks(sample: Sample, options: Options) -> list[Task]:
 
 
 def estimate(sample: Sample, fits: Fits, options: Options) -> Estimate:
-    base, (first, first_options) = _base(sample), _first_stage(sample, options)
-    reduced_fits, first_fits = _by_stage(fits)
+    base, (first, first_options) = base_of(sample), with_treatment_as_outcome(sample, options)
+    reduced_fits, first_fits = by_stage(fits)
     first_stage = base.estimate(first, first_fits, first_options)
     spread = (sample.arm if sample.dose is None else sample.dose).std()
     if not abs(first_stage.value.item()) * spread > _ROUNDING * first.outcome.std() > 0:
@@ -89,8 +91,8 @@ def _ratio(reduced_form: Estimate, first_stage: Estimate) -> Estimate:
 
 def comparators(sample: Sample, fits: Fits, options: Options) -> dict[str, Estimate]:
     """Each estimator's own ratio. That of OLS is 2SLS, which keeps its symmetric interval."""
-    base, (first, first_options) = _base(sample), _first_stage(sample, options)
-    reduced_fits, first_fits = _by_stage(fits)
+    base, (first, first_options) = base_of(sample), with_treatment_as_outcome(sample, options)
+    reduced_fits, first_fits = by_stage(fits)
     reduced_forms = base.comparators(sample, reduced_fits, options)
     first_stages = base.comparators(first, first_fits, first_options)
     if sample.observed is not None:  # 2SLS takes both of its stages from the complete rows.
@@ -101,12 +103,31 @@ def comparators(sample: Sample, fits: Fits, options: Options) -> dict[str, Estim
         if name == "OLS":
             found["2SLS"] = reduced_form / first_stages[name]
         else:
-            found[name] = _ratio(reduced_form, first_stages[name])
-    return found
+            found["Wald ratio" if name == "Unadjusted" else name] = _ratio(
+                reduced_form, first_stages[name]
+            )
+    return {"OLS": least_squares(sample, options), **found}
+
+
+def least_squares(sample: Sample, options: Options) -> Estimate:
+    """Of the outcome on the treatment and the covariates, as if there were no instrument."""
+    treatment = replace(sample.labels.treatment, levels=())
+    own = replace(
+        sample,
+        labels=replace(sample.labels, treatment=treatment, instrument=None),
+        arm=np.zeros_like(sample.arm),
+        dose=sample.uptake,
+        uptake=None,
+        trial=None,
+        additive_design=sample.additive_design.without_arms(),
+    )
+    if sample.observed is not None:
+        own = own.take(np.flatnonzero(sample.observed))
+    return DOSE.comparators(own, {}, replace(options, vcov=options.comparator_vcov))["OLS"]
 
 
 def predictions(sample: Sample, fits: Fits, options: Options) -> dict[str, Array]:
-    columns = _base(sample).predictions(sample, _by_stage(fits)[0], options)
+    columns = base_of(sample).predictions(sample, by_stage(fits)[0], options)
     if sample.dose is None:
         return columns
     return {

@@ -5,6 +5,7 @@ from tmleformula.designs.survival import (
     estimate,
     extrapolation,
     heterogeneity,
+    observed,
     quantiles,
     sensitivity,
 )
@@ -24,6 +25,7 @@ SURVIVAL = StudyDesign(
     strategies=estimate.NO_STRATEGIES,
     dose_response="Surv() compares arms, and has no dose. See curves().",
     quantiles=quantiles.quantiles,
+    observed=observed.by_horizon,
     mediation=(
         "A mediator of a time to an event is measured only in those who live to it, which "
         "mediation() does not allow for."

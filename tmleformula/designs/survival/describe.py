@@ -78,7 +78,7 @@ def _model_facts(analysis: Analysis) -> Iterator[Fact]:
     by_cause = ", for each cause" if estimate.has_competing(sample) else ""
     by_arm = "" if sample.missing_design.arms else ", in each arm"
     yield "Event model", described_model(analysis, "event", labels.outcome_terms) + by_cause
-    yield "Treatment model", described_model(analysis, "treatment", labels.treatment_terms)
+    yield from arms.assignment_facts(analysis)
     fitted = {name for run in analysis.runs for name in run.nuisances.models}
     if "censoring" in fitted:
         yield (

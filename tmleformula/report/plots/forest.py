@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,11 +20,20 @@ from tmleformula.report.plots.canvas import (
     label_axes,
     label_log_axis,
     label_rows,
+    plain,
 )
 from tmleformula.report.plots.names import estimate_labels, readable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Entry:
+    label: str
+    side: str
+    numbers: pd.Series[float] | None = None  # A row of `summary_frame`, or None for a heading.
+    is_main: bool = False
 
 
 def plot_effects(inference: Inference, caption: Caption, ax: Axes | None, alpha: float) -> Axes:
@@ -42,6 +52,29 @@ def plot_comparison(
         names = [f"{readable(term)}: {estimator}" for estimator, term in table.index]
     is_ours = [name == "TMLE" for name in table.index.get_level_values("estimator")]
     return _forest(ours, caption, table, names, is_ours, ax, alpha, "Estimator")
+
+
+def annotated_forest(
+    entries: Sequence[Entry], inference: Inference, caption: Caption, ax: Axes | None, alpha: float
+) -> Axes:
+    """With headings, and each line's text at the right."""
+    blank = pd.Series(np.nan, ["estimate", "conf_low", "conf_high"])
+    table = pd.DataFrame([blank if own.numbers is None else own.numbers for own in entries])
+    ax = axes(ax, 1.2 + 0.26 * len(table), 8)
+    names, is_main = [own.label for own in entries], [own.is_main for own in entries]
+    _forest(inference, caption, table, names, is_main, ax, alpha, "")
+    right = ax.secondary_yaxis("right")
+    size = ax.get_yticklabels()[0].get_fontsize()
+    right.set_yticks(range(len(entries)), [plain(own.side) for own in entries], fontsize=size)
+    for side in (ax, right):
+        side.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    right.spines["right"].set_visible(False)
+    for label, own in zip(ax.get_yticklabels(), entries, strict=True):
+        label.set_fontweight("bold" if own.numbers is None or own.is_main else "normal")
+    if sum(is_main) == 1:
+        ax.axvline(table["estimate"].iloc[is_main.index(True)], color=BLUE, lw=0.8, ls="dotted")
+    return ax
 
 
 def _forest(

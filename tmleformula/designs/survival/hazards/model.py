@@ -58,6 +58,9 @@ class Hazard(Model):
         gradient = np.concatenate([by_slope, by_cell[:, likelihood.cells]], axis=1)
         return gradient, None if shift is None else by_row * shift[self.arm % len(shift), 0, rows]
 
+    def has_term(self, term: str) -> bool:
+        return self.fitted.likelihood.basis.design.has_term(term)
+
     def leverages(self) -> tuple[Array, None]:
         return self.fitted.leverages, None
 

@@ -21,8 +21,9 @@ from tmleformula.nuisance.basis import Basis, find_basis
 from tmleformula.nuisance.bordered import Bordered, cross_products
 from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.fit import Fit
-from tmleformula.nuisance.glm import GLM, fit_glm, leverage
+from tmleformula.nuisance.glm import GLM, fit_glm
 from tmleformula.nuisance.penalties import penalised
+from tmleformula.nuisance.shrinkage import with_ridge
 from tmleformula.nuisance.solver import Solution, newton
 from tmleformula.nuisance.task import Task
 
@@ -170,8 +171,8 @@ class HazardModel:
 
     @cached_property
     def leverages(self) -> Array:
-        working = self.working_regression
-        return leverage(working.scores(slice(None))[1], working.spread(slice(None)))
+        working, rows = self.working_regression, slice(None)
+        return working.lost_noise(rows, working.scores(rows)[1], working.spread(rows))
 
     def scores(self, arm: int, rows: Array) -> tuple[Array, Array]:
         """The rows' weighted scores and information, in each interval."""
@@ -218,6 +219,10 @@ def fit_hazard(task: Task, spells: Spells, learned: Offsets | None = None) -> Ha
         basis = find_basis(task.design, weights, task.penalty)
     else:
         degenerate.check_not_saturated(task, basis)
+    if task.ridge is not None:
+        expected = spells.while_at_risk(leaving / np.where(cells, at_risk, 1))
+        task = with_ridge(task, basis.aliased, spells.has_left() - own_arm(expected, task.arm))
+        basis = find_basis(task.design, weights, task.penalty) if task.ridge else basis
     _check_arms_differ(task, basis, cells)
 
     likelihood, width = PooledLikelihood(task, basis, spells, cells, learned), basis.design.width

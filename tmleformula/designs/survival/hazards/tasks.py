@@ -16,7 +16,7 @@ from tmleformula.errors import DataError
 from tmleformula.nuisance.fit import Fits, Learning, Nuisances, Performance
 from tmleformula.nuisance.learners import GLM_ONLY
 from tmleformula.nuisance.task import Task
-from tmleformula.nuisance.tasks import model_missingness, model_outcome
+from tmleformula.nuisance.tasks import model_missingness, model_outcome, with_trials_ridge
 from tmleformula.sample.record import Sample
 
 
@@ -43,6 +43,7 @@ def fit_hazards(sample: Sample, timeline: Timeline, learning: Learning) -> Nuisa
     fitted = []
     for cause, spells in sorted(zip(timeline.causes, timeline.events, strict=True)):
         task = replace(model_outcome(sample, None), name=cause_name(cause), response=spells.leaves)
+        task = with_trials_ridge(task, sample, learning)
         if spells.has_left().any():
             fitted.append(_fit([task], spells, sample, timeline, learning))
     others = {"censoring": timeline.censoring, "absence": timeline.absence, "entry": timeline.entry}
@@ -73,7 +74,9 @@ def _fit(
                 f"{sample.labels.within} exactly, so no uncertainty can be estimated. Remove any "
                 f"covariate that is computed from it or from {time_label(sample)}."
             )
-        by_repeat = [[fit_hazard(replace(tasks[0], shrinks=True), spells)]] * len(by_repeat)
+        by_repeat = [[fit_hazard(replace(tasks[0], shrinks=True, ridge=None), spells)]] * len(
+            by_repeat
+        )
     kind = "pooled logistic"
     if not is_crossed and tasks[0].model in learning.checked:
         by_repeat = [

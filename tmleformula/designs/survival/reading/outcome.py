@@ -133,7 +133,7 @@ def _from_the_start(study: Study) -> Study:
     if not is_kept.any():
         raise DataError(f"No row is ever at risk. {' '.join(notes)}")
     study = replace(study, sample=replace(study.sample, follow_up=follow_up))
-    return study if is_kept.all() else study.take(np.flatnonzero(is_kept), *notes)
+    return study if is_kept.all() else study.take(np.flatnonzero(is_kept), "Never at risk", *notes)
 
 
 def _check_not_blank(sample: Sample, n_without_follow_up: int) -> None:
