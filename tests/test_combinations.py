@@ -35,6 +35,7 @@ DESIGNS = {  # The outcome, and the treatment.
     "Instrument": ("y", "[took ~ offer]"),
     "Dose": ("y", "dose"),
     "Numeric instrument": ("y", "[dose ~ w]"),
+    "Several instruments": ("y", "[dose ~ offer + w]"),
     "`Surv()`": ("Surv(time, event)", "a"),
     "`tmle_did`": ("y", "post"),
 }
@@ -50,6 +51,7 @@ OPTIONS = {
     "Ratios and means": {"estimand": "rr"},
     "One arm's `population`": {"population": 1},
     "The overlap `population`": {"population": "overlap"},
+    "`randomized`": {"randomized": "stratum"},
     "`trim`": {"trim": 0.15},
     '`missing="model"`': {"missing": "model"},
 }
@@ -57,6 +59,11 @@ METHODS = {
     "`pool`": lambda result: pool([result, result]).summary_frame(),
     "`bootstrap()`": lambda result: result.bootstrap(4).summary_frame(),
     "`balance()`": lambda result: result.balance(),
+    "`baseline_table()`": lambda result: (
+        result.baseline_table().frame().fillna({"before": 0}).before
+    ),
+    "`effect_table()`": lambda result: result.effect_table().frame().estimate,
+    "`subgroups()`": lambda result: result.subgroups("I(z > 0)").summary_frame().iloc[:, :4],
     "`heterogeneity()`": lambda result: result.heterogeneity("x").summary_frame(),
     "`sensitivity()`": lambda result: result.sensitivity().bounds(0.02, 0.02),
     "`strategies()`": lambda result: result.strategies(

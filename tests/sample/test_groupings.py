@@ -68,7 +68,9 @@ def test_fixests_formulas():
 @pytest.mark.parametrize("formula", ["y ~ a | x", "y ~ [took ~ offer]", "Surv(age, event) ~ a"])
 @pytest.mark.parametrize("strata", ["block", CLEAN.block.to_numpy()], ids=["name", "array"])
 def test_strata_alone_may_be_blocks(formula, strata):
-    with pytest.raises(DataError, match="assigned within those 3 groups.*equal weights"):
+    with pytest.raises(
+        DataError, match="at random within those 3 groups.*randomized=.*equal weights"
+    ):
         tmle(formula, CLEAN, strata=strata)
 
 

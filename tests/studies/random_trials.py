@@ -77,22 +77,20 @@ class World:
         return {"y": np.exp(0.7 * y) if kind == "skewed" else y}
 
     def truth(self):
-        """Over many trials, since their clusters are drawn too."""
-        rng, total = np.random.default_rng(0), []
-        for _ in range(3000 if self.cluster else 1):
-            seed, n = rng.integers(2**32), 64 if self.cluster else 400_000
+        """The mean of each block's effect on its treated. Clusters are drawn anew in each trial."""
+        effects, n = [], 64 if self.cluster else 400_000
+        for seed in range(2000 if self.cluster else 1):
             one, none = (
                 self.simulate(np.random.default_rng(seed), n, has_effect=own)
                 for own in (True, False)
             )
-            y = (1.0 * (own.event <= 1) if "event" in own else own.y for own in (one, none))
-            change = (next(y) - next(y)).where(one.a == 1)
-            total.append(
-                change.groupby(one.block if n < 100 or self.traits["scheme"] != "pairs" else one.a)
-                .mean()
-                .mean()
+            change = (
+                (one.event <= 1) * 1.0 - (none.event <= 1) if "event" in one else one.y - none.y
             )
-        return float(np.mean(total))
+            treated = one.a.to_numpy() == 1
+            shares = np.bincount(one.block, treated) / np.bincount(one.block)
+            effects.append(np.mean(change.to_numpy() * treated / shares[one.block]))
+        return float(np.mean(effects))
 
     def analyse(self, data, **options):
         terms = " + ".join(f"x{j}" for j in range(len(self.slopes)))

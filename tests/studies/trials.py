@@ -31,7 +31,7 @@ def measure(seed, runs):
                 rivals = least_squares_widths(world, data)
             rows.append([low <= truth <= high, high - low, *rivals])
             if run % 2:
-                null = world.analyse(world.simulate(rng, has_effect=False), learner="glm")
+                null = world.analyse(world.simulate(rng, has_effect=False), vcov="eif")
                 rejections.append(null.randomization_test(199, seed=run).pvalue <= 0.05)
     widths = np.median(np.array(rows)[:, 1:], axis=0)
     return {

@@ -30,6 +30,7 @@ _OPTIONS_OF_TMLE = {
     "population": ("parallel trends identify the effect only for the treated", "treated"),
     "reference": ("the untreated are the reference, and control= says which of them", None),
     "times": ("those are the horizons of Surv(), and the column of periods is time=", None),
+    "randomized": ("it rests on parallel trends. For a trial, give tmle the later outcome", None),
     "missing": (_SEEN_TWICE, "drop"),
     "missing_model": (_SEEN_TWICE, None),
     "family": (_OWN_SCALE, "gaussian"),

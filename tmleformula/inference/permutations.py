@@ -34,7 +34,7 @@ def permuted(
 ) -> Permuted:
     """`totals` and `weights` are (responses, units), for the units that were assigned."""
     # The order of the table's rows then changes nothing.
-    order = np.lexsort((arm, totals[0].astype(np.float32), blocks))
+    order = np.lexsort((arm, *np.vstack([weights, totals]).astype(np.float32), blocks))
     arm, blocks = arm[order].astype(np.int8), np.unique(blocks[order], return_inverse=True)[1]
     counts = np.array([np.bincount(blocks, arm == own) for own in range(arm.max() + 1)])
     totals, weights = totals[:, order], weights[:, order]

@@ -31,7 +31,7 @@ def redundancies(tasks: Sequence[Task], bases: Sequence[Basis]) -> tuple[list[Co
     dropped: dict[str, list[Column]] = {}
     notes = []
     for task, basis in zip(tasks, bases, strict=True):
-        if task.name not in ("outcome", "treatment"):
+        if task.name not in ("outcome", "treatment") or (task.ridge and basis.unidentified_rows):
             continue
         own = dict.fromkeys(task.design.columns[index] for index in redundant_columns(basis))
         # A model with a task for each arm has dropped a column only if all of them have.

@@ -200,9 +200,9 @@ def _fit_whole(task: Task, basis: Basis, sample: Sample) -> GLM:
         wider = basis if shrunk.design is basis.design else None
         return fit_glm(shrunk, find_basis(shrunk.design, task.weights, shrunk.penalty, wider))
     degenerate.check_not_saturated(task, basis)
-    shrunk = with_ridge(task, basis.aliased)
+    shrunk = with_ridge(task, basis)
     glm = fit_glm(shrunk, None if shrunk.ridge else basis)
-    degenerate.check(task, basis, [glm.predictions], sample.labels, out_of_fold=False)
+    degenerate.check(shrunk, glm.basis, [glm.predictions], sample.labels, out_of_fold=False)
     if task.is_class and not (task.is_inverted or glm.solution.is_finite) and _separates(glm):
         # As a few non-compliers let a first stage do. Its residuals would then show no noise.
         return _fit_whole(replace(task, shrinks=True, ridge=None), basis, sample)

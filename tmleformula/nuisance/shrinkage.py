@@ -6,24 +6,23 @@ variance implies. See "Trials" in docs/method.md.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tmleformula.arrays import Array, sum_by
-from tmleformula.nuisance.basis import find_basis
+from tmleformula.nuisance.basis import Basis, find_basis
 from tmleformula.nuisance.task import Task
 from tmleformula.sample.factors import find_factors, with_reference_levels
 from tmleformula.sample.without import with_columns
 
-_ROWS_PER_SLOPE = 100  # With more, useless slopes widen an interval by under half a percent.
+_UNITS_PER_SLOPE = 100  # With more, useless slopes widen an interval by under half a percent.
 _MOST_SLOPES = 500
 _LOG_SIGNALS = np.arange(-10, 30, 0.25)  # Of the covariates' variance to the noise's.
 _CLUSTER_VARIANCES = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)  # Likewise, of the clusters' own effects.
 
 
-def with_ridge(task: Task, aliased: Sequence[int], residuals: Array | None = None) -> Task:
+def with_ridge(task: Task, basis: Basis, residuals: Array | None = None) -> Task:
     """The task with its penalty, or without `ridge` if it needs none.
 
     `residuals` are for a hazard: its events, less those expected without covariates.
@@ -34,14 +33,18 @@ def with_ridge(task: Task, aliased: Sequence[int], residuals: Array | None = Non
     is_slope = np.array([c.term != spared and c.sources != (spared,) for c in task.design.columns])
     is_slope[0] = is_slope[n_shared:] = False
     count = np.count_nonzero(is_slope)
-    if not 0 < count <= _MOST_SLOPES or np.count_nonzero(task.weights) > _ROWS_PER_SLOPE * count:
+    clusters = task.ridge.clusters
+    n_units = np.count_nonzero(task.weights) if clusters is None else clusters.max() + 1
+    if not 0 < count <= _MOST_SLOPES or n_units > _UNITS_PER_SLOPE * count:
         return replace(task, ridge=None)
 
     # With its reference level, a factor is shrunk alike whichever that is.
     factors = [factor for factor in find_factors(task.design) if is_slope[factor.columns[0]]]
     design = with_reference_levels(task.design, factors)
-    is_dropped = np.isin(np.arange(len(is_slope)), aliased)
+    # Where a few clusters' own covariates span the arm too, it is the ridge that tells them apart.
+    is_dropped = np.isin(np.arange(len(is_slope)), () if basis.unidentified_rows else basis.aliased)
     spreads = task.design.variances()
+    is_dropped |= spreads <= 1e-24 * task.design.centres**2
     for factor in factors:
         spreads[factor.columns] = factor.jump**2 / 4
         is_dropped[factor.columns] &= len(factor.columns) == 1
@@ -62,7 +65,7 @@ def with_ridge(task: Task, aliased: Sequence[int], residuals: Array | None = Non
     fixed = find_basis(with_columns(design, ~is_slope), task.weights)
     left = fixed.residuals(np.vstack([columns, residuals]), task.weights)
     penalty = np.where(is_slope & is_dropped, np.inf, 0.0)
-    strengths = _strengths(left, task.weights, int(fixed.active.sum()), task.ridge.clusters)
+    strengths = _strengths(left, task.weights, int(fixed.active.sum()), clusters)
     penalty[is_shrunk] = strengths * spreads[is_shrunk] * information
     return replace(task, design=design, penalty=penalty)
 

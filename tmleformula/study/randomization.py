@@ -65,7 +65,7 @@ def _residuals(sample: Sample, scores: Array) -> Array:
         ridge=Ridge(sample.trial.term, next(iter(sample.units.clusters), None)),
     )
     basis = find_basis(task.design, task.weights)
-    return np.asarray(scores - fit_glm(with_ridge(task, basis.aliased)).predictions[0])
+    return np.asarray(scores - fit_glm(with_ridge(task, basis)).predictions[0])
 
 
 def _permuted(sample: Sample, values: Array, weights: Array, reps: int, seed: int) -> Permuted:

@@ -59,6 +59,14 @@ _NOT_OFFERED = {
         ),
         "parallel trends identify only a difference in means, for the treated",
     ),
+    **dict.fromkeys(
+        ("baseline_table", "effect_table", "flow_table", "subgroups"),
+        "its rows are units in periods, and not arms. See the summary, by_cohort() and by=",
+    ),
+    **dict.fromkeys(("randomization_test", "attrition_bounds"), "nothing was assigned at random"),
+    **dict.fromkeys(
+        ("first_stage", "reduced_form", "compliers", "overid_test"), "it has no instrument"
+    ),
     **dict.fromkeys(("balance", "plot_balance", "plot_overlap", "plot_residuals"), _OF_EACH_CELL),
     **dict.fromkeys(
         ("predictions", "learner_weights", "outcome_fit", "treatment_fit"), _OF_EACH_CELL

@@ -119,11 +119,9 @@ def _cells(own: _Described) -> list[str]:
     if own.variable.levels:
         shares = (rounded(100 * share, 1) for share in own.means)
         return [f"{n:,.0f} ({p}%)" if p else "" for n, p in zip(own.counts, shares, strict=True)]
-    scale = float(np.nan_to_num(own.sds).max())
+    scale = float(np.nan_to_num(own.sds).max()) / 5
     pairs = zip(own.means, own.sds, strict=True)
-    return [
-        f"{rounded(m, scale, 3)} ({rounded(s, scale, 3)})".removesuffix(" ()") for m, s in pairs
-    ]
+    return [f"{rounded(m, scale)} ({rounded(s, scale)})".removesuffix(" ()") for m, s in pairs]
 
 
 def _p_values(run: Run, variables: Sequence[Characteristic], places: Array) -> list[float]:

@@ -183,7 +183,7 @@ def _tallies(
         else:
             notes["Observed: mean (N)."] = None
             mean = float(np.average(own, weights=sample.weights[rows]))
-            yield f"{rounded(mean, values.std(), 3)} ({size:,.0f})", {"n": size, "mean": mean}
+            yield f"{rounded(mean, values.std() / 5)} ({size:,.0f})", {"n": size, "mean": mean}
 
 
 def _needed_to_treat(

@@ -107,7 +107,7 @@ def plot_subgroups(
         if row.subgroup is None or row.numbers is None:
             p_value = "" if row.p_value is None else written_p(row.p_value)
             side = f"interaction p {'' if p_value[0] == '<' else '= '}{p_value}" if p_value else ""
-            entries.append(Entry(row.label, side))
+            entries.append(Entry(row.label, side, is_title=row.p_value is None))
             continue
         label = f"{row.label} (N = {row.subgroup.sizes.sum():,})"
         side = " ".join(estimate_cells(row.numbers)[:2]).strip() or "too thin"

@@ -23,6 +23,7 @@ from tmleformula.report.plots.canvas import (
     plain,
 )
 from tmleformula.report.plots.names import estimate_labels, readable
+from tmleformula.report.plots.shortening import distinct
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,6 +35,7 @@ class Entry:
     side: str
     numbers: pd.Series[float] | None = None  # A row of `summary_frame`, or None for a heading.
     is_main: bool = False
+    is_title: bool = False  # Of a part that has headings of its own.
 
 
 def plot_effects(inference: Inference, caption: Caption, ax: Axes | None, alpha: float) -> Axes:
@@ -63,6 +65,9 @@ def annotated_forest(
     ax = axes(ax, 1.2 + 0.26 * len(table), 8)
     names, is_main = [own.label for own in entries], [own.is_main for own in entries]
     _forest(inference, caption, table, names, is_main, ax, alpha, "")
+    once = list(dict.fromkeys(names))  # A label may come again, under another heading.
+    shown = dict(zip(once, distinct(once, 45), strict=True))
+    ax.set_yticklabels([plain(shown[name]) for name in names])
     right = ax.secondary_yaxis("right")
     size = ax.get_yticklabels()[0].get_fontsize()
     right.set_yticks(range(len(entries)), [plain(own.side) for own in entries], fontsize=size)
@@ -72,6 +77,7 @@ def annotated_forest(
     right.spines["right"].set_visible(False)
     for label, own in zip(ax.get_yticklabels(), entries, strict=True):
         label.set_fontweight("bold" if own.numbers is None or own.is_main else "normal")
+        label.set_color(BLUE if own.is_main or own.is_title else "black")
     if sum(is_main) == 1:
         ax.axvline(table["estimate"].iloc[is_main.index(True)], color=BLUE, lw=0.8, ls="dotted")
     return ax

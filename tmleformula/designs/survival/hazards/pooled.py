@@ -221,7 +221,7 @@ def fit_hazard(task: Task, spells: Spells, learned: Offsets | None = None) -> Ha
         degenerate.check_not_saturated(task, basis)
     if task.ridge is not None:
         expected = spells.while_at_risk(leaving / np.where(cells, at_risk, 1))
-        task = with_ridge(task, basis.aliased, spells.has_left() - own_arm(expected, task.arm))
+        task = with_ridge(task, basis, spells.has_left() - own_arm(expected, task.arm))
         basis = find_basis(task.design, weights, task.penalty) if task.ridge else basis
     _check_arms_differ(task, basis, cells)
 
