@@ -17,7 +17,7 @@ from tmleformula.report.layout import WIDTH
 
 _LONGEST_LABEL = 36  # A longer one wraps.
 # The most characters that fit across a page of LaTeX's article class, in each size of type.
-_TYPE_SIZES = {68: "normalsize", 76: "small", 84: "footnotesize", 96: "scriptsize"}
+_TYPE_SIZES = {72: "normalsize", 79: "small", 87: "footnotesize", 98: "scriptsize"}
 _RULE = "1px solid currentColor"
 
 
