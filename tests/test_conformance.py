@@ -149,6 +149,7 @@ def survival(formula="Surv(time, died) ~ a | x + z", data=TIMES, read=in_each_gr
 
 PANEL = Panels(150, (0.25, 0.25), 3, weighted=True).table(rng(1))
 PANEL["y"] += rng().normal(0, 3, len(PANEL))
+PANEL["young"] = PANEL.unit % 2
 MISSING = ["drop", "model"]
 ARMS = [
     ("y ~ [took ~ offer] | x + z", {}),
@@ -250,7 +251,21 @@ DERIVATIVES = [
         "Surv(entry, time, cause == 2, competing=cause == 1, start=0.1) ~ arm | x", with_causes()
     ),
     *(
-        Case("y ~ first | x", data, {"time": "t", "unit": u}, event_study, did_as_written, u, 1e-5)
+        Case(
+            "y ~ first | x",
+            data,
+            {"time": "t", "unit": u} | own,
+            event_study,
+            did_as_written,
+            u,
+            1e-5,
+        )
+        # The factors that unmix several cohorts of controls are held fixed, so these have none.
+        for own in (
+            {"control": "never"},
+            {"treatment_model": "1"},
+            {"control": "never", "triple": "young"},
+        )
         for data, u in [
             (PANEL, "unit"),
             (PANEL.sample(frac=0.9, random_state=0).sort_index(), "unit"),

@@ -31,7 +31,7 @@ def simulated(formula="y ~ first | x + z", data=SIMULATED, **options):
 
 @cache
 def analytic(formula):
-    return states(formula, vcov="hc0")
+    return states(formula, vcov="hc0", treatment_model="1")
 
 
 def assert_matches_r(estimate, error, expected, n, rows=slice(None), rtol=1e-7):
@@ -56,7 +56,8 @@ def test_the_overall_effect_is_rs(name, options):
 
 @pytest.mark.parametrize("part", ["overall", "event_study", "by_cohort", "by_period", "cells"])
 @pytest.mark.parametrize(
-    ("name", "covariates"), [("castle", ""), ("castle_adjusted", " | unemployrt + poverty")]
+    ("name", "covariates"),
+    [("castle", ""), ("castle_adjusted", " | baseline(unemployrt) + baseline(poverty)")],
 )
 def test_every_aggregate_is_rs(name, covariates, part):
     result = analytic(f"l_homicide ~ post{covariates}")
@@ -71,7 +72,7 @@ def test_every_aggregate_is_rs(name, covariates, part):
     [("simulated", {}), ("simulated_weighted", {"weights": "w", "control": "never"})],
 )
 def test_the_familiar_estimators_are_rs(name, options):
-    table = simulated(vcov="hc0", **options).compare()
+    table = simulated("y ~ first | baseline(x) + baseline(z)", vcov="hc0", **options).compare()
     for estimator, expected in R[name].items():
         row = table.loc[estimator]
         assert_matches_r(row.estimate, row.std_error, expected["overall"], 600, rtol=1e-6)
@@ -288,10 +289,8 @@ def test_the_pretrend_test_is_simes():
 
 
 def test_the_pretrend_test_says_why_it_has_no_p_value():
-    few = states(data=CASTLE[CASTLE["first"].isin([0, 2009])]).pretrend_test()
     none = simulated("y ~ group", two_periods()[0]).pretrend_test()
-    assert np.isnan([few.pvalue, none.pvalue]).all()
-    assert "fewer than 5 treated units" in repr(few)
+    assert np.isnan(none.pvalue)
     assert "no period comes before" in repr(none)
 
 
@@ -357,7 +356,7 @@ def test_cells_too_small_to_cross_fit_use_glms():
     result = states(formula, table, folds=5, repeats=2, control="never")
     assert_same(result, states(formula, table, control="never"))
     assert any("too few units to cross-fit" in note for note in result.notes)
-    assert result.compare().estimate["AIPW"] == approx(result.params.item())
+    assert result.compare().estimate["TMLE"] == result.params.item()
 
 
 def test_results_pool_by_rubins_rules():
@@ -439,13 +438,19 @@ def with_treated(count):
     return CASTLE[CASTLE.sid.isin(treated) | (CASTLE.groupby("sid").post.transform("max") == 0)]
 
 
-@pytest.mark.parametrize(("count", "quantile"), [(2, "12.7"), (3, "4.3"), (1, None), (5, None)])
-def test_a_note_explains_a_wide_interval(count, quantile):
+@pytest.mark.parametrize(("count", "says"), [(1, "One treated"), (3, "A few treated"), (5, None)])
+def test_a_note_says_whose_noise_is_borrowed(count, says):
     result = states(data=with_treated(count))
     for table in (result, result.event_study()):
-        notes = [note for note in table.notes if "why the interval is wide" in note]
-        assert len(notes) == (quantile is not None)
-        assert all(f"only {count} treated units" in n and f"lie {quantile} st" in n for n in notes)
+        notes = [note for note in table.notes if "as noisy as" in note]
+        assert [note.startswith(says) for note in notes] == [True] * (says is not None)
+
+
+def test_a_note_explains_a_wide_interval():
+    result = states(
+        data=with_treated(2).eval("trio = sid // 1"), cluster=["trio", "sid"], vcov="hc0"
+    )
+    assert any("only 2 treated" in note and "lie 12.7 st" in note for note in result.notes)
 
 
 @pytest.mark.parametrize("cluster", [None, ["sid", "trio"]])
@@ -455,7 +460,7 @@ def test_fixed_effects_have_no_standard_error_from_one_treated_unit(cluster):
     expected = smf.ols("l_homicide ~ post + C(sid) + C(year)", table).fit().params["post"]
     assert result.estimate["TWFE"] == approx(expected)
     assert result.loc["TWFE"].drop("estimate").isna().all()
-    assert result.drop("TWFE").notna().all(axis=None)
+    assert result.drop(["TWFE", "Imputation", "Sun-Abraham"]).notna().all(axis=None)
 
 
 def test_fixed_effects_have_no_standard_error_from_one_control():

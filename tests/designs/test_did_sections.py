@@ -121,7 +121,9 @@ def test_clusters_that_split_units_count_the_noise_of_the_levels(size):
     expected = np.sqrt(sum(slope(home) ** 2 for home in range(size)) * size / (size - 1))
     result = did(data=table, weights="w", cluster="home", vcov="hc0")
     assert result.params.item() == approx(by_hand(table))
-    np.testing.assert_allclose(result.compare().std_error.drop("TWFE"), expected, rtol=1e-6)
+    np.testing.assert_allclose(
+        result.compare().std_error.drop(["TWFE", "Imputation", "Sun-Abraham"]), expected, rtol=1e-6
+    )
 
 
 def test_units_that_each_wave_draws_anew_are_only_clusters():

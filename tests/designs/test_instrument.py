@@ -36,7 +36,7 @@ def test_without_covariates_the_late_is_2sls(uptake):
     assert numbers(result) == approx([slopes[0], errors[0]], rel=1e-8)
     assert list(result.params.index) == ["took"]
     assert "LATE" in str(result)
-    table = result.compare()  # With nothing to adjust for, every estimator is the Wald ratio.
+    table = result.compare().drop("OLS")  # With nothing to adjust for, each is the Wald ratio.
     assert list(table.estimate) == approx([slopes[0]] * 6)
     assert list(table.std_error) == approx([errors[0]] * 6)
 
@@ -54,10 +54,9 @@ def test_the_late_is_a_ratio_of_two_ates(uptake):
     assert result.pvalues.item() == approx(reduced.pvalues.item())
 
 
-def test_2sls_takes_the_place_of_ols():
+def test_2sls_is_among_the_comparators():
     table = as_written("y ~ [took ~ offer] | x + z", DATA, vcov="hc0").compare()
     slopes, errors = two_stage(DATA.y, [DATA.took, DATA.x, DATA.z], [DATA.offer, DATA.x, DATA.z])
-    assert "OLS" not in table.index
     assert list(table.loc["2SLS", ["estimate", "std_error"]]) == approx([slopes[0], errors[0]])
 
 

@@ -109,6 +109,20 @@ def test_an_instrument_that_repeats_others_changes_nothing():
     assert list(other.first_stage().params.index) == ["nearc2", "nearc4"]
 
 
+def test_a_covariate_among_the_instruments_stays_a_covariate():
+    found, clean = (
+        tmle(f"lwage ~ [educ ~ {own}] | {COVARIATES}", CARD).summary_frame()
+        for own in ("nearc4 * black", "nearc4 + nearc4:black")
+    )
+    pd.testing.assert_frame_equal(found, clean)
+
+
+def test_the_defaults_j_is_linearmodels_continuously_updated_one():
+    formula = f"lwage ~ [educ ~ nearc2 + nearc4] | {COVARIATES}"
+    found = tmle(formula, CARD, outcome_model=COVARIATES).overid_test().statistic
+    assert found == approx(stored("linearmodels_iv")["two"]["updated"], rel=0.002)
+
+
 def test_formulas_give_the_same_estimate_and_pooling_keeps_f():
     formula = f"lwage ~ [educ ~ nearc2 + nearc4] | {COVARIATES}"
     res = tmle(formula, CARD)
@@ -147,7 +161,7 @@ def test_compliers_have_their_true_mean(instruments):
     [
         (lambda d: tmle("y ~ [a ~ C(judge)] | x", d, cluster="court"), DataError, "one cluster"),
         (lambda d: tmle("y ~ [a ~ C(court)] | C(judge)", d), EstimationError, "first stage is 0"),
-        (lambda d: tmle("y ~ [a ~ court + x] | x", d), FormulaError, "x in the covariates uses"),
+        (lambda d: tmle("y ~ [a ~ x] | x", d), FormulaError, "x in the covariates uses"),
         (lambda d: tmle("y ~ [a ~ 1] | x", d), FormulaError, "no instrument"),
         (lambda d: tmle("y ~ [a ~ C(judge)]", d, trim=0.1), TMLEError, "is several"),
         (lambda d: tmle("y ~ [a ~ C(judge)]", d, randomized=True), TMLEError, "Leave it out"),

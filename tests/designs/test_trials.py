@@ -145,6 +145,22 @@ def test_an_instrument_and_mediation_take_the_known_shares():
     assert abs(parts.params.indirect) < 3 * parts.bse.indirect
 
 
+def test_cluster_pairs_get_no_term_for_one_cluster():
+    rng, site = np.random.default_rng(3), np.arange(400) // 20
+    y = 0.4 * rng.normal(size=20)[site] + rng.normal(size=400)
+    data = pd.DataFrame({"site": site, "pair": site // 2, "a": site % 2, "y": y})
+    means = data.groupby("site").y.mean().to_numpy()
+    res = tmle("y ~ a", data, cluster="site", randomized="pair")
+    assert res.bse.item() == approx(stats.sem(means[1::2] - means[::2]), rel=0.01)
+
+
+def test_one_sided_noncompliance_in_pairs_is_the_wald_ratio():
+    data = trial("pairs").assign(took=lambda d: d.a * (d.x1 > -0.5))
+    gaps = data.groupby("a")[["y", "took"]].mean().diff().iloc[1]
+    res = tmle("y ~ [took ~ a]", data, randomized="block")
+    assert res.params.item() == approx(gaps.y / gaps.took)
+
+
 def welch(first, second):
     return abs(stats.ttest_ind(first, second, equal_var=False).statistic)
 

@@ -25,7 +25,7 @@ def card():
 
 
 def by_linearmodels(instruments, options):
-    from linearmodels.iv import IV2SLS, IVGMM
+    from linearmodels.iv import IV2SLS, IVGMM, IVGMMCUE
 
     data = pd.get_dummies(card().eval("r = region"), columns=["r"], drop_first=True, dtype=float)
     instruments = instruments.replace("C(region)", " + ".join(data.filter(regex=r"^r_")))
@@ -46,6 +46,11 @@ def by_linearmodels(instruments, options):
         "first_stage_errors": first.std_errors[names].tolist(),
         "wald": float(slopes @ np.linalg.solve(first.cov.loc[names, names], slopes)),
         "hansen": gmm.fit().j_stat.stat,
+        "updated": IVGMMCUE.from_formula(
+            formula, data, weights=weights, weight_type=kind, center=False, **clusters
+        )
+        .fit()
+        .j_stat.stat,
     }
 
 

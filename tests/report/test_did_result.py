@@ -28,7 +28,7 @@ def test_the_summary_says_what_was_used():
         "No. observations: 550",
         "No. treated: 74",
         "In 40 of 50 cells (cohort 2006, 2008, 2009, 2010)",
-        "The cluster sid = 32 carries 61%",
+        "Changes: those in poverty are adjusted for too",
         "by Simes's test of 7 earlier event times",
     ):
         assert fact in text
@@ -55,7 +55,7 @@ def test_a_result_pickles_without_its_learners():
     result = tmle_did("y ~ first | x", table, unit="unit", time="t", learner={"outcome": Local()})
     copy = pickle.loads(pickle.dumps(result))
     assert str(copy) == str(result)
-    assert copy.compare().equals(result.compare())
+    np.testing.assert_allclose(copy.compare(), result.compare(), rtol=1e-12)
     assert_same(pickle.loads(pickle.dumps(result.event_study())), result)
 
 

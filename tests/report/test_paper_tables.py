@@ -10,7 +10,7 @@ from pytest import approx
 from scipy import stats
 
 from tests.data import simulated
-from tmleformula import DataError, FormulaError, TMLEError, tmle
+from tmleformula import DataError, FormulaError, TMLEError, table_stats, tmle
 
 DATA = simulated(480).assign(gappy=lambda d: d.z.where(d.seen), time=lambda d: d.age // 6)
 COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
@@ -64,13 +64,13 @@ def test_the_flow_table_counts_each_row_once_in_its_arm():
 def test_the_effect_table_holds_the_results_own_estimates():
     res = tmle("event ~ a | x + z", DATA, estimand="att")
     table = res.effect_table(0.1).frame()
-    for measure, name in (("Risk, %", "means"), ("Risk ratio", "rr")):
+    for measure, name in (("Risk", "means"), ("Risk ratio", "rr")):
         theirs = res.with_estimand(name, "treated").summary_frame(0.1)
         assert_allclose(table.loc[measure][COLUMNS], theirs[COLUMNS])
     difference = res.summary_frame(0.1).iloc[0]
-    assert_allclose(table.loc["Risk difference, % points"][COLUMNS].iloc[0], difference[COLUMNS])
+    assert_allclose(table.loc["Risk difference"][COLUMNS].iloc[0], difference[COLUMNS])
     assert_allclose(
-        table.loc["Risk, %"][["events", "n"]], DATA.groupby("a").event.agg(["sum", "size"])
+        table.loc["Risk"][["events", "n"]], DATA.groupby("a").event.agg(["sum", "size"])
     )
     assert table.loc["Number needed to treat"].estimate.item() == approx(
         1 / abs(difference.estimate)
@@ -97,6 +97,7 @@ def test_a_rate_has_its_events_and_person_time():
     totals, rates = data.groupby("a")[["falls", "age"]].sum(), table.frame().iloc[:2]
     assert_allclose(rates[["events", "person_time"]], totals)
     assert_allclose(rates.estimate, totals.falls / totals.age)
+    assert_allclose(rates.conf_low * rates.conf_high, rates.estimate**2)
     assert "Rate per 100 age" in str(table)
     assert f"{100 * rates.estimate.iloc[0]:.2f}" in str(table)
 
@@ -108,7 +109,7 @@ def test_each_horizon_group_and_outcome_has_its_section():
     rows = DATA[DATA.b == 1]
     assert own.events.sum() == (rows.event * (rows.time <= 5)).sum()
     theirs = res["event"].params.filter(like="time[5]:b[1]")
-    assert_allclose(own.loc["Risk difference, % points"].estimate, theirs)
+    assert_allclose(own.loc["Risk difference"].estimate, theirs)
     assert len(table.index.unique("section")) == 6
 
 
@@ -140,6 +141,8 @@ def test_several_outcomes_are_several_columns_with_their_own_n():
     table = ETable([res]).df
     assert list(table.columns.get_level_values(0)) == ["y", "gappy"]
     assert table.iloc[-1].tolist() == ["480", str(DATA.seen.sum())]
+    means = DATA[DATA.a == 0][["y", "gappy"]].mean()
+    assert list(map(float, table_stats([res])["Reference mean"])) == approx(list(means), rel=1e-3)
 
 
 def test_users_text_stays_text():

@@ -91,8 +91,8 @@ def test_what_is_made_from_a_result_keeps_its_foot():
     several = tmle("y + z ~ a | x + g", DATA, cluster=["site", "age"])
     made = [result.heterogeneity("x"), result.t_test([1]), pool([result, result]), several]
     made.append(several.simultaneous())
-    assert lines(made, "fe") == {"g": ["x"] * 5}
-    assert lines(made, "stats")["Clusters"] == [f"30 and {DATA.age.nunique()}"] * 5
+    assert lines(made, "fe") == {"g": ["x"] * 6}
+    assert lines(made, "stats")["Clusters"] == [f"30 and {DATA.age.nunique()}"] * 6
     assert foot([castle(unit="sid").event_study()])["Clusters"] == ["50 of sid"]
 
 

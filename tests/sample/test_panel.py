@@ -49,7 +49,7 @@ SPELLINGS = {
     "infinity for never": {"on": FIRST.fillna(np.inf)},
     "a late period for never": {"on": FIRST.fillna(10_000)},
     "gaps in the calendar": {"t": TABLE.t**2, "on": FIRST**2},
-    "between periods": {"on": FIRST - 0.5},
+    "between periods": {"t": TABLE.t + 2000, "on": FIRST + 1999.5},
     "negative periods": {"t": TABLE.t - 3, "on": FIRST - 3 - 0.5},
     "dates": {"t": dates(TABLE.t), "on": dates(FIRST)},
     "zoned dates": {"t": dates(TABLE.t).dt.tz_localize("UTC")},
@@ -124,8 +124,9 @@ def test_cells_that_cannot_be_estimated_are_named():
     result = did(data=TABLE[(TABLE["first"] > 0) | (TABLE.t < 4)])
     assert result.notes[0].startswith("2 cells left out, as no control is seen")
     assert list(result.by_period().params.index) == ["period[3]"]
-    few = did("y ~ on | x", TABLE[(TABLE["first"] > 0) | (TABLE.unit == NEVER)])
-    assert any("too few rows are there to fit the outcome model" in note for note in few.notes)
+    few = TABLE[(TABLE["first"] > 0) | (TABLE.unit == NEVER)]
+    with pytest.raises(DataError, match="Only 1 of 3 treated cells.*too few rows"):
+        did("y ~ on | x", few)
 
 
 def test_repeated_rows_are_cross_sections():

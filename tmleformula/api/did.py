@@ -19,6 +19,7 @@ from tmleformula.results.outcomes import naming_outcome, several_outcomes
 from tmleformula.sample import source
 from tmleformula.sample.build import read_groups
 from tmleformula.sample.settle import Request, settle
+from tmleformula.study.call import Call
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -70,6 +71,7 @@ def tmle_did(
     unit: str | None = None,
     control: str = "not_yet",
     anticipation: int = 0,
+    triple: str | None = None,
     by: str | list[str] | None = None,
     outcome_model: str | None = None,
     treatment_model: str | None = None,
@@ -106,11 +108,15 @@ def tmle_did(
         Whether the controls are all who are not yet treated, or only the never treated.
     anticipation : int
         How many periods before the treatment it may already have an effect.
+    triple : str, optional
+        For a triple difference, a column that is true for the eligible. The treatment is then the
+        law, which is on for the eligible and the ineligible alike.
     by : str or list of str, optional
         Columns, for a separate analysis of each group, with its own controls.
     outcome_model, treatment_model : str, optional
         Right-hand sides, by default the covariates. The first is for the controls' change.
-        In a panel, covariates are those of the earlier of a cell's two periods.
+        In a panel, a covariate is taken in the earlier of a cell's two periods, and so is its
+        change, unless it is written ``baseline(x)``.
     learner, folds, repeats, seed
         As in `tmle`, for each cell.
     weights, counts, cluster, strata : str or array, optional
@@ -146,6 +152,7 @@ def tmle_did(
     >>> list(res.by_cohort().params.index)[:2]
     ['cohort[2005]', 'cohort[2006]']
     """
+    given, caller = dict(locals()), callers_names()
     learning = options.read_learning(
         learner=learner, family=None, folds=folds, repeats=repeats, seed=seed, n_jobs=n_jobs
     )
@@ -163,14 +170,21 @@ def tmle_did(
         treatment_model=treatment_model,
         by=options.read_by(by),
         missing="model",  # Which keeps a row that lacks only its outcome, for the panel to read.
-        extras={"time": time, "unit": unit}
+        extras={"time": time, "unit": unit, "triple": triple}
         | options.read_sampling(weights, counts, cluster, strata),
         allows_gaps=("treatment",),
     )
-    asked = with_record(asked, request, learner=learner, control=control, anticipation=anticipation)
-    data = source.with_index_levels(data, [unit, time, *request.by])
+    asked = with_record(
+        asked,
+        request,
+        Call.of(tmle_did, given, caller),
+        learner=learner,
+        control=control,
+        anticipation=anticipation,
+    )
+    data = source.with_index_levels(data, [unit, time, triple, *request.by])
     with computing():
-        outcomes = settle(request, data, callers_names())
+        outcomes = settle(request, data, _with_baseline(caller))
         time = outcomes[0].extras["time"].name
         dtype = source.select(data, source.column_names(data), [time])[0][time].dtype
         results = []
@@ -186,3 +200,8 @@ def tmle_did(
         result = results[0] if len(results) == 1 else several_outcomes(results)
     warn_of_poor_overlap(*results)
     return result
+
+
+def _with_baseline(caller: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The formula's `baseline` only marks a term, which the panel then leaves unchanged."""
+    return {**caller, "baseline": lambda values: values}

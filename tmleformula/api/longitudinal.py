@@ -18,6 +18,7 @@ from tmleformula.results.estimates import warn_of_poor_overlap
 from tmleformula.sample import source
 from tmleformula.sample.settle import Request
 from tmleformula.sample.strategies import checked_strategies
+from tmleformula.study.call import Call
 
 
 @checking_keywords
@@ -111,6 +112,7 @@ def tmle_longitudinal(
     >>> list(res.params.index)
     ['union[T.never]:time[1987]']
     """
+    given, caller = dict(locals()), callers_names()
     if family is not None:
         family = options.choice("family", family, ("gaussian", "binomial"))
     if outcome_bounds is not None and family == "gaussian":
@@ -141,11 +143,17 @@ def tmle_longitudinal(
         extras=options.read_sampling(weights, None, cluster, strata),
     )
     shape = Shape(unit, time, options.read_length("every", every))
-    asked = with_record(asked, request, learner=learner, history=history, **vars(shape))
+    asked = with_record(
+        asked,
+        request,
+        Call.of(tmle_longitudinal, given, caller),
+        learner=learner,
+        history=history,
+        **vars(shape),
+    )
     with computing():
         data = source.with_index_levels(data, [unit, time, *request.by])
-        names = callers_names()
-        reading = read_cohort(request, shape, checked_strategies(strategies), times, data, names)
+        reading = read_cohort(request, shape, checked_strategies(strategies), times, data, caller)
         result = LongitudinalResult._of(analyse(reading, asked, depth))
     warn_of_poor_overlap(result)
     return result

@@ -1,4 +1,4 @@
-"""The record of a call's options, by which `pool` knows results of the same call."""
+"""The record of a call's options, by which `pool` knows its like, and `robustness` repeats it."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from typing import Any
 
 from tmleformula.nuisance.estimators import last_step
 from tmleformula.sample.settle import Request
+from tmleformula.study.call import Call, KeptCall
 from tmleformula.study.contract import Options
 
 # A result gives these itself: the formula as it was read, and the question as it now stands.
-_OF_THE_RESULT = ("formula", "reference", "estimand", "population")
+_OF_THE_RESULT = ("formula", "reference", "estimand", "population", "kept_call")
 
 
-def with_record(asked: Options, request: Request, **others: Any) -> Options:
+def with_record(asked: Options, request: Request, call: Call, **others: Any) -> Options:
     """Record `others` and every field of the two, so that a new option needs no line here.
 
     The seed and the workers are left out, as they may differ between imputed tables.
@@ -29,7 +30,8 @@ def with_record(asked: Options, request: Request, **others: Any) -> Options:
         "folds": learning.folds,
         "repeats": learning.repeats,
     }
-    return replace(asked, call=tuple((name, _written(value)) for name, value in settings.items()))
+    written = tuple((name, _written(value)) for name, value in settings.items())
+    return replace(asked, call=written, kept_call=KeptCall(call))
 
 
 def _column(given: Any) -> str | None:

@@ -16,6 +16,7 @@ from tmleformula.results.outcomes import naming_outcome, several_outcomes
 from tmleformula.results.tmle import TMLEResult
 from tmleformula.sample.assignment import explaining_separation
 from tmleformula.sample.settle import Request, settle
+from tmleformula.study.call import Call
 
 
 @checking_keywords
@@ -142,6 +143,7 @@ def tmle(
     >>> bool(low < -3.375 < high)
     True
     """
+    given, caller = dict(locals()), callers_names()
     learning = options.read_learning(
         learner=learner, family=family, folds=folds, repeats=repeats, seed=seed, n_jobs=n_jobs
     )
@@ -168,11 +170,11 @@ def tmle(
         randomized=options.read_randomized(randomized, treatment_model),
         extras=options.read_sampling(weights, counts, cluster, strata),
     )
-    asked = with_record(asked, request, learner=learner)
+    asked = with_record(asked, request, Call.of(tmle, given, caller), learner=learner)
 
     results: list[TMLEResult] = []
     with computing():
-        outcomes = settle(request, data, callers_names())
+        outcomes = settle(request, data, caller)
         if has_survival := any(settled.roles.surv is not None for settled in outcomes):
             check_survival_call(
                 outcomes, request.missing, has_durations=options.are_durations(times)

@@ -48,6 +48,9 @@ def parse(
         outcomes, treatment, instruments, covariates, dot = _read_formula(formula, scope, reserved)
     except FormulaError as error:
         raise _with_advice(error, formula, scope) from None
+    # A covariate is its own instrument, so z * x adds only z and z:x.
+    known = set(map(frozenset, covariates))
+    instruments = tuple(t for t in instruments if frozenset(t) not in known) or instruments
     instrument = next(iter(excluded(instruments, covariates)), None)
 
     def model(text: str | None, option: str) -> tuple[Term, ...] | None:

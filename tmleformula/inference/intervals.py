@@ -37,6 +37,16 @@ def two_sided_p(statistic: Array, df: Array) -> Array:
     return np.asarray(2 * np.where(np.isinf(df), ndtr(tail), stdtr(df, tail)))
 
 
+def imbens_manski(width: float, df: Array, alpha: float) -> Array:
+    """The quantile whose limits cover an effect at either end of bounds so many errors apart."""
+    low, high = critical_value(min(2 * alpha, 1), df), critical_value(alpha, df)
+    for _ in range(_BISECTIONS // 2):
+        middle = (low + high) / 2
+        is_short = two_sided_p(middle, df) + two_sided_p(middle + width, df) > 2 * alpha
+        low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
+    return np.asarray(high)
+
+
 @dataclass(frozen=True)
 class Pair:
     """The two estimates that each one is a difference or a ratio of."""

@@ -30,6 +30,7 @@ class Caption:
     is_contrast: bool = True  # Whether the null is worth a line in a plot.
     title: str = "Targeted Maximum Likelihood Estimation"
     outcomes: tuple[str, ...] = ()  # If there are several, with which the rows' names start.
+    counts: Mapping[str, Sequence[int]] = field(default_factory=dict)  # More columns of the table.
     origin: Origin = field(kw_only=True)
 
     def derived(self, estimand: str, *facts: Fact, notes: tuple[str, ...] = ()) -> Caption:

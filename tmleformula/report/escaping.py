@@ -3,6 +3,11 @@
 from __future__ import annotations
 
 import re
+from unicodedata import lookup
+
+_GREEK = (
+    "alpha beta gamma delta epsilon eta theta kappa lamda mu pi rho sigma tau phi chi psi omega"
+)
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -15,6 +20,16 @@ _LATEX = {
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
     '"': r"\texttt{\char34}",
+    # pdflatex knows Latin letters with their accents, but not these.
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
+    "≠": r"$\ne$",
+    "≈": r"$\approx$",
+    "\N{MINUS SIGN}": "$-$",
+    **{
+        lookup(f"GREEK SMALL LETTER {name}"): f"$\\{name.replace('lamda', 'lambda')}$"
+        for name in _GREEK.split()
+    },
 }
 
 

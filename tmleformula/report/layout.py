@@ -16,6 +16,7 @@ from tmleformula.report.escaping import for_latex, for_markdown, one_line
 Fact: TypeAlias = tuple[str, str]
 
 WIDTH = 78
+_USUAL_COLUMNS = 7  # Any more, such as counts, widen the table.
 
 
 @checking_methods
@@ -105,9 +106,10 @@ class Summary:
     def _text_table(self) -> list[str]:
         """Columns share the spare width. A name too long for its column gets lines of its own."""
         widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
-        room = max(WIDTH - sum(widths[1:]) - 2 * len(widths[1:]), 0)
+        width = WIDTH + sum(own + 2 for own in widths[_USUAL_COLUMNS:])
+        room = max(width - sum(widths[1:]) - 2 * len(widths[1:]), 0)
         gap = 2 + max(room - widths[0], 0) // len(widths[1:])
-        name_width = max(WIDTH - sum(widths[1:]) - gap * len(widths[1:]), 0)
+        name_width = max(width - sum(widths[1:]) - gap * len(widths[1:]), 0)
         lines = []
         for name, *cells in (self.header, *self.rows):
             name = one_line(name)

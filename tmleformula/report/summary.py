@@ -40,14 +40,15 @@ def summarise(inference: Inference, caption: Caption, alpha: float) -> Summary:
     letter = "z" if np.isinf(inference.df).all() else "t"
     header = ["", "ratio" if inference.is_log else "coef", "std err", letter, f"P>|{letter}|"]
     rows = []
-    for name, values in zip(inference.names, table.to_numpy(), strict=True):
+    for row, (name, values) in enumerate(zip(inference.names, table.to_numpy(), strict=True)):
         estimate, error, statistic, p_value, low, high = values
         figures = _figures([estimate, error, low, high], error)
         test = [
             f"{statistic:.3f}" if abs(statistic) < 1e4 else f"{statistic:.2e}",
             f"{p_value:.3f}",
         ]
-        rows.append((name, *figures[:2], *test, *figures[2:]))
+        counts = (f"{own[row]:,}" for own in caption.counts.values())
+        rows.append((name, *figures[:2], *test, *figures[2:], *counts))
     plain_heading = (
         (("Outcome", caption.outcome), ("No. observations", str(caption.nobs))),
         (("Estimand", caption.estimand), ("Covariance type", caption.cov_type)),
@@ -56,7 +57,7 @@ def summarise(inference: Inference, caption: Caption, alpha: float) -> Summary:
         title=caption.title,
         heading=caption.heading or plain_heading,
         facts=(*caption.facts, *_interval_facts(inference, caption)),
-        header=(*header, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"),
+        header=(*header, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]", *caption.counts),
         rows=tuple(rows),
         notes=caption.notes,
     )

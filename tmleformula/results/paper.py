@@ -75,7 +75,7 @@ class WithTables(Analysed):
         >>> from tmleformula import datasets, tmle
         >>> res = tmle("I(depression > 20) ~ exercise | .", datasets.exercise_depression())
         >>> list(res.effect_table().frame().index.unique("measure"))[1:]
-        ['Risk difference, % points', 'Risk ratio', 'Number needed to treat']
+        ['Risk difference', 'Risk ratio', 'Number needed to treat']
         """
         check_alpha(alpha)
         with computing():

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from tmleformula.keywords import checking_keywords
 from tmleformula.report import baseline
+from tmleformula.results.outcomes import SeveralOutcomes
 from tmleformula.results.tmle import TMLEResult
 
 
@@ -31,7 +32,8 @@ def table_stats(results: Iterable[object]) -> dict[str, list[str]]:
     >>> list(table_stats([res]))
     ['Reference mean', 'Events (reference)', 'Events (treated)']
     """
-    columns = [_stats(result) for result in results]
+    each = ([r[name] for name in r] if isinstance(r, SeveralOutcomes) else [r] for r in results)
+    columns = [_stats(result) for own in each for result in own]
     labels = dict.fromkeys(label for column in columns for label in column)
     return {label: [column.get(label, "-") for column in columns] for label in labels}
 

@@ -25,6 +25,8 @@ from tmleformula.results.heterogeneity import heterogeneity
 from tmleformula.results.instruments import WithInstrument
 from tmleformula.results.paper import WithTables
 from tmleformula.results.questions import WithQuestions
+from tmleformula.results.robustness.table import Robustness
+from tmleformula.results.robustness.tmle import robustness
 from tmleformula.results.sensitivity import Sensitivity, sensitivity
 from tmleformula.results.trials import WithTrial
 from tmleformula.study import heterogeneity as curves
@@ -213,6 +215,25 @@ class TMLEResult(WithQuestions, WithTables, WithTrial, WithInstrument):
         """
         with computing():
             return sensitivity(self._analysis, benchmark, alpha)
+
+    def robustness(self, alpha: float = 0.05, n_jobs: int | None = None) -> Robustness:
+        """The robustness appendix: this estimate, and then the same under other choices.
+
+        Parameters
+        ----------
+        alpha : float
+            The confidence level is 1 - `alpha`.
+        n_jobs : int, optional
+            Workers for the refits, as in joblib. They do not change the result.
+
+        Returns
+        -------
+        Robustness
+            It prints and exports as a table, and has `frame()` and `plot()`.
+        """
+        check_alpha(alpha)
+        with computing():
+            return robustness(self, self._analysis, alpha, options.read_jobs(n_jobs))
 
     def balance(self, means: bool = False) -> pd.DataFrame:
         """Each covariate column's standardised mean difference between the arms.

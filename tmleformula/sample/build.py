@@ -34,7 +34,7 @@ from tmleformula.sample.sampling import (
     sampling_notes,
 )
 from tmleformula.sample.settle import Request, Settled
-from tmleformula.sample.trial import read_trial, with_whole_blocks
+from tmleformula.sample.trial import with_trial, with_whole_blocks
 
 
 @dataclass(frozen=True)
@@ -262,7 +262,7 @@ def _assemble(
         design = builder.design(missing_terms, with_arms=not roles.is_missing_by_arm)
         sample = replace(sample, missing_design=design)
     if request.randomized is not None:
-        sample = replace(sample, trial=read_trial(settled, sample))
+        sample = with_trial(settled, sample)
     return sample
 
 

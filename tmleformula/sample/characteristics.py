@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.errors import DataError, FormulaError, listed
 from tmleformula.formula.evaluate import Evaluator
-from tmleformula.formula.expression import Expression, Scope
+from tmleformula.formula.expression import Expression, Scope, quoted
 from tmleformula.formula.factors import Categories, categories
 from tmleformula.formula.parse import read_terms
 from tmleformula.formula.roles import ARM
@@ -47,10 +47,14 @@ class Characteristic:
 
 
 def of_terms(
-    study: Study, right_side: str, method: str, caller: Mapping[str, Any]
+    study: Study, right_side: str | Sequence[str], method: str, caller: Mapping[str, Any]
 ) -> list[Characteristic]:
     scope = Scope(dict.fromkeys(study.covariates.table_names), caller)
-    terms = read_terms(right_side, method, scope, list(study.covariates.columns))
+    if isinstance(right_side, list | tuple):
+        right_side = " + ".join(
+            quoted(own) if own in scope.columns else str(own) for own in right_side
+        )
+    terms = read_terms(cast(str, right_side), method, scope, list(study.covariates.columns))
     if not terms:
         raise FormulaError(f'{method} needs a variable, as in "sex + I(age > 65)".')
     for term, (role, variable) in product(terms, study.roles.variables().items()):

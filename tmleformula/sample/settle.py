@@ -219,7 +219,9 @@ def _keep_rows(request: Request, roles: Roles, columns: _Columns) -> Settled:
     kept = choose_rows(
         find_gaps(outcome, reads, scope),
         find_gaps((factor for factor in factors if factor != exposure), reads, scope),
-        find_gaps([*needed.values(), *bare], reads, scope),
+        find_gaps(
+            [*sorted(needed.values(), key=lambda own: own != roles.exposure), *bare], reads, scope
+        ),
         None if weights is None else (weights, np.asarray(reads[weights].values == 0)),
         request.missing,
         len(columns.index),

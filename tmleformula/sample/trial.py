@@ -16,7 +16,7 @@ from tmleformula.sample.record import Sample, Trial
 from tmleformula.sample.settle import Settled
 
 
-def read_trial(settled: Settled, sample: Sample) -> Trial:
+def with_trial(settled: Settled, sample: Sample) -> Sample:
     if sample.dose is not None:
         raise TMLEError(
             f"randomized= gives each arm's share, and {sample.labels.exposure.name} was not read "
@@ -29,7 +29,16 @@ def read_trial(settled: Settled, sample: Sample) -> Trial:
     is_by_cluster = bool(clusters) and (
         arm_clusters(replace(sample, observed=None), clusters[0]).sum() == clusters[0].max() + 1
     )
-    return Trial(term.label if term else "", blocks.codes, counts / counts.sum(0), is_by_cluster)
+    trial = Trial(term.label if term else "", blocks.codes, counts / counts.sum(0), is_by_cluster)
+    if is_by_cluster and term:
+        # Without their code the checks pass over the blocks: an arm in one may be one cluster.
+        design = sample.additive_design
+        bare = (
+            replace(c, code="", omitted_code="") if c.term == term.label else c
+            for c in design.columns
+        )
+        sample = replace(sample, additive_design=replace(design, columns=tuple(bare)))
+    return replace(sample, trial=trial)
 
 
 def with_whole_blocks(settled: Settled, sample: Sample) -> Settled:

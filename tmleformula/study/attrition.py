@@ -10,7 +10,7 @@ from tmleformula.arrays import Array, sum_by
 from tmleformula.engine.estimates import influence, mean
 from tmleformula.errors import TMLEError
 from tmleformula.inference.estimate import Estimate, stack
-from tmleformula.inference.intervals import two_sided_p
+from tmleformula.inference.intervals import imbens_manski
 from tmleformula.inference.sources import infer
 from tmleformula.sample.cells import check_arms, contrast_df
 from tmleformula.sample.record import Sample
@@ -80,7 +80,7 @@ def _bounds(sample: Sample, arm: int, name: str, vcov: str, alpha: float) -> Bou
     (lower, upper), errors = ends.estimate, ends.std_error
     sizes = sample.arm_totals(is_seen)[[0, arm]]
     df = min(ends.df.min(), contrast_df(sample, vcov)[arm - 1], sizes.sum() - 2)
-    quantile = _imbens_manski(max(upper - lower, 0) / errors.max(), df, alpha)
+    quantile = imbens_manski(max(upper - lower, 0) / errors.max(), np.array(df), alpha)
     low, high = lower - quantile * errors[0], upper + quantile * errors[1]
     return Bounds(name, lower, upper, low, high, 1 - min(kept))
 
@@ -107,14 +107,3 @@ def _crediting_blocks(contrasts: Estimate, sample: Sample, arm: int) -> Estimate
 def _mean(values: Array, weights: Array, sample: Sample, vcov: str) -> Estimate:
     average = mean(values[None], weights, sample.n_rows)
     return Estimate.of([""], average.value[0], influence(average, sample, vcov), sample.units)
-
-
-def _imbens_manski(width: float, df: float, alpha: float) -> float:
-    """The quantile at which limits cover an effect at either end of bounds so many errors wide."""
-    from scipy.optimize import brentq
-
-    def missed(quantile: float) -> float:
-        tails = two_sided_p(np.array([quantile, quantile + width]), np.array(df))
-        return float(tails.sum() / 2 - alpha)
-
-    return float(brentq(missed, 0, 1e6)) if missed(0) > 0 else 0.0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from tmleformula.inference.sources import FromInfluence
 from tmleformula.nuisance.fit import Fits, Learning, Nuisances
 from tmleformula.nuisance.task import Task
 from tmleformula.sample.record import Sample
+from tmleformula.study.call import KeptCall
 from tmleformula.study.estimands import Estimand, find_population
 from tmleformula.study.projection import Terms
 from tmleformula.targeting.clever import Weighting, weigh
@@ -43,6 +44,7 @@ class Options:
     extrapolation: Extrapolation | None = None  # Where a run has found that overlap fails.
     call: tuple[tuple[str, str], ...] = ()  # Each option as it was given, for `pool` to compare.
     chosen_by: Weighting | None = None  # That which chose the fluctuation, while it can be reused.
+    kept_call: KeptCall = field(default_factory=KeptCall)
     repeat: int = 0  # Which split into folds the fits at hand are from.
 
     def weighting(self, sample: Sample, fits: Fits) -> Weighting:

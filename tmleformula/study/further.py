@@ -37,9 +37,15 @@ def check_can_fit_more(analysis: Analysis, method: str) -> None:
     for run in analysis.runs:
         tiny = [factor.term for factor in find_tiny_factors(run.sample.outcome_design)]
         if tiny := tiny or list(run.sample.labels.terms_as_means):
+            trial, advice = run.sample.trial, ""
+            if trial and trial.term in tiny and np.ptp(trial.shares, axis=1).max() == 0:
+                advice = (
+                    " The blocks have equal shares, so pass randomized=True, and them as cluster=."
+                )
             raise DataError(
                 f"{method} fits logistic models, and most levels of {listed(tiny)}"
                 f"{run.sample.labels.within} have too few rows for one to learn their effects."
+                + advice
             )
 
 

@@ -55,6 +55,8 @@ def _covariate_designs(sample: Sample) -> list[Design]:
     designs = [sample.additive_design.without_arms()]
     if not sample.treatment_design.is_start_of(sample.additive_design):
         designs.append(sample.treatment_design)
+    if sample.treatment_design.width == 1 and not sample.outcome_design.arms:
+        designs.append(sample.outcome_design)  # A cell that is too small for a propensity.
     return [with_reference_levels(design, find_factors(design)) for design in designs]
 
 

@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 
 import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.designs.did.averages import Averages, averages
+from tmleformula.designs.did.cell_samples import cell_sample
 from tmleformula.designs.did.cells import (
     NO_CONTROLS,
     TOO_FEW,
     Cell,
-    CellRun,
     Omitted,
     fit_cells,
     plan_cells,
-    run_cells,
 )
 from tmleformula.designs.did.checking import checked_panel
-from tmleformula.designs.did.fixed_effects import two_way_fixed_effects
 from tmleformula.designs.did.panel.record import Panel
-from tmleformula.errors import DataError, EstimationError
-from tmleformula.inference.intervals import Inference
-from tmleformula.inference.sources import infer
+from tmleformula.errors import DataError, EstimationError, TMLEError
 from tmleformula.inference.units import Units
 from tmleformula.nuisance.learners import read_learners
 from tmleformula.parallel import parallel_map
 from tmleformula.study.analysis import naming_group
-from tmleformula.study.contract import Options, without_error
+from tmleformula.study.contract import Options
 from tmleformula.targeting.extrapolation import MAX_SHARE
 
 _ROUNDING = 1e-13  # A standard error below this share of the outcome's range is none.
@@ -83,10 +81,7 @@ class DidAnalysis:
 
     @cached_property
     def event_study(self) -> Averages:
-        return self.averaged(self.event_times())
-
-    def event_times(self) -> dict[str, list[Cell]]:
-        return grouped(self.cells, lambda cell: cell.plan.event_time, "event_time[{}]".format)
+        return self.averaged(event_times(self))
 
     def averaged(self, rows: Mapping[str, Sequence[Cell]]) -> Averages:
         allows = self.uncovered > MAX_SHARE and self.options.vcov == "hc3"
@@ -125,6 +120,13 @@ def _analysed(panel: Panel, options: Options, control: str, anticipation: int) -
     analysis = DidAnalysis(panel, options, control, anticipation, cohorts, cells, omitted)
     if not analysis.treated_cells:
         raise DataError(" ".join([_why_no_effect(analysis), *panel.notes]))
+    lost = [cell for cell in omitted if cell.reason == TOO_FEW and cell.plan.event_time >= 0]
+    if len(lost) > len(analysis.treated_cells):
+        raise DataError(
+            f"Only {len(analysis.treated_cells)} of {len(lost) + len(analysis.treated_cells)} "
+            f"treated cells can be estimated, and they would not stand for the rest. "
+            + _why_omitted(analysis, lost[0])
+        )
     rounding = _ROUNDING * np.ptp(panel.rows.outcome)
     if not rounding < analysis.overall.inference.std_error[0] < np.inf:
         raise EstimationError(
@@ -168,35 +170,49 @@ def _why_no_effect(analysis: DidAnalysis) -> str:
             f"No treated period has a control: everyone is treated by {last}, and "
             f"anticipation={analysis.anticipation} rules out the periods just before."
         )
-    plan, reason = omitted[0].plan, omitted[0].reason
+    return f"No effect can be estimated. {_why_omitted(analysis, omitted[0])}"
+
+
+def _why_omitted(analysis: DidAnalysis, cell: Omitted) -> str:
+    panel, plan = analysis.panel, cell.plan
     both = f"both {panel.periods.names[plan.base]} and {panel.periods.names[plan.period]}"
-    why = f"no {'control' if reason == NO_CONTROLS else 'treated unit'} is seen in {both}."
-    if reason == TOO_FEW:
-        width = panel.rows.outcome_design.width
+    who = "control" if cell.reason == NO_CONTROLS else "treated unit"
+    why = f"no {who} is seen in {both}."
+    if panel.eligible is not None:
+        why = (
+            f"the {who}s seen in {both} lack a value of {panel.triple}. The treatment must be the "
+            "law, which is on for the eligible and the ineligible alike."
+        )
+    if cell.reason == TOO_FEW:
+        width = cell_sample(panel, plan).outcome_design.width
         why = f"too few rows are seen in {both} for an outcome model of {width:,} design columns."
-    return f"No effect can be estimated. For {plan.described(panel)}, for example, {why}"
+        if panel.changing:
+            why += " A covariate that changes has two, unless it is written baseline(x)."
+    return f"For {plan.described(panel)}, for example, {why}"
 
 
-def compare(analysis: DidAnalysis) -> dict[str, Inference]:
-    """The overall effect by the familiar estimators, on the same cells, and then by TMLE."""
-    panel, cells, name = analysis.panel, analysis.treated_cells, analysis.overall.inference.names[0]
-    fitted = {cell.plan: cell.nuisances for cell in cells}
-    runs = run_cells(panel, list(fitted), analysis.options, fitted)
-    by_estimator: dict[str, list[Cell]] = {}
-    for cell, run in zip(cells, runs, strict=True):
-        assert isinstance(run, CellRun)
-        for estimator, repeats in run.comparators().items():
-            estimates = repeats * (len(cell.estimates) // len(repeats))
-            own = replace(cell, estimates=estimates, allowance=0.0)
-            by_estimator.setdefault(estimator, []).append(own)
-    found = {label: analysis.averaged({name: own}).inference for label, own in by_estimator.items()}
-    fixed_effects = two_way_fixed_effects(panel, name)
-    has_one_control = all(any(not lone.is_treated for lone in cell.lone) for cell in cells)
-    if analysis.overall.treated[0] == 1 or has_one_control:
-        fixed_effects = without_error(fixed_effects)  # A lone unit's residuals hide its noise.
-    return {
-        "Unadjusted": found.pop("Unadjusted"),
-        "TWFE": infer([fixed_effects]),
-        **found,
-        "TMLE": analysis.overall.inference,
-    }
+def event_times(
+    analysis: DidAnalysis, window: object = None, is_balanced: bool = False
+) -> dict[str, list[Cell]]:
+    """The cells of each event time in a window."""
+    times = [cell.plan.event_time for cell in analysis.cells]
+    ends = list(window) if isinstance(window, list | tuple) else []
+    if window is None and is_balanced:
+        raise TMLEError("balanced=True keeps the cohorts seen through a window. Pass window=.")
+    if window is not None and (len(ends) != 2 or not all(isinstance(end, Real) for end in ends)):
+        raise TMLEError(f"window must be two event times, such as (-3, 3), not {window!r}.")
+    low, high = ends or (-np.inf, np.inf)
+    if not (cells := [cell for cell in analysis.cells if low <= cell.plan.event_time <= high]):
+        raise TMLEError(
+            f"window={window!r} holds no row. The event times run from {min(times)} to "
+            f"{max(times)}, without the base period."
+        )
+    if is_balanced:
+        seen = Counter(cell.plan.cohort for cell in cells)
+        wanted = np.floor(high) - np.ceil(low) + 1 - (low <= -1 - analysis.anticipation <= high)
+        if not (cells := [cell for cell in cells if seen[cell.plan.cohort] == wanted]):
+            raise TMLEError(
+                f"No cohort{analysis.panel.rows.labels.within} is seen through all of "
+                f"window={window!r}. Choose a shorter one."
+            )
+    return grouped(cells, lambda cell: cell.plan.event_time, "event_time[{}]".format)

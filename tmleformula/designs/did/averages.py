@@ -17,12 +17,15 @@ import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.designs.did.cells import Cell
-from tmleformula.designs.did.lone_units import Lone, noise
+from tmleformula.designs.did.lone_units import Lone, effective_count, noise
 from tmleformula.engine.estimates import jackknife_influence
 from tmleformula.inference.estimate import Estimate, stack
 from tmleformula.inference.joining import WithNoise, with_noise
-from tmleformula.inference.sources import infer
+from tmleformula.inference.sources import FromInfluence, infer
 from tmleformula.inference.units import Units
+
+FEW_TREATED = 5  # With fewer effective ones, they are taken to be at least as noisy as controls.
+_LENT_DF = 3  # What that adds to their number, for the degrees of freedom.
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Averages:
     inference: WithNoise
     repeats: tuple[Estimate, ...]  # Without the noise of lone units.
     treated: Array  # For each row, how many treated units or clusters it rests on.
+    borrows: Array  # Whether they are so few that their noise is judged by the controls' too.
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class _Support:
     treated: Array  # Each unit's treated weight, summed over the cells.
     n_treated: int
     df: float
+    borrows: bool
 
 
 def averages(
@@ -48,9 +53,9 @@ def averages(
 
     `allows` says whether the averages take on the cells' allowances for extrapolation.
     """
-    by_row, counts = [], []
+    by_row, supports = [], []
     for name, cells in rows.items():
-        support = _support(cells, units)
+        support = _support(cells, units, vcov)
         has_few = vcov == "hc3" or units.is_clustered or support.n_treated == 1
         allowance = np.average([cell.allowance for cell in cells], weights=_sizes(cells)) * allows
         by_row.append(
@@ -65,10 +70,28 @@ def averages(
                 for repeat in range(len(cells[0].estimates))
             ]
         )
-        counts.append(support.n_treated)
+        supports.append(support)
     measured = infer([stack(repeat) for repeat in zip(*by_row, strict=True)])
-    borrowed = _lone_noise(list(rows.values()), counts)
-    return Averages(with_noise(measured, borrowed), measured.repeats, np.array(counts))
+    borrows = np.array([support.borrows for support in supports])
+    of_controls, of_treated = _lone_noise(list(rows.values()), borrows)
+    # The treated have the larger of their own variance and that which they borrow.
+    own = [_own_variance(measured, row, support) for row, support in enumerate(supports)]
+    lent = of_treated.diagonal()
+    scales = np.sqrt(np.maximum(lent - own, 0) / np.where(lent > 0, lent, 1))
+    inference = with_noise(measured, of_controls + of_treated * scales * scales[:, None])
+    counts = np.array([support.n_treated for support in supports])
+    return Averages(inference, measured.repeats, counts, borrows)
+
+
+def _own_variance(measured: FromInfluence, row: int, support: _Support) -> float:
+    """The part of a row's variance that comes from its few treated units."""
+    if not (support.borrows and support.n_treated > 1 and measured.covariance[row, row] > 0):
+        return 0.0
+    estimate = measured.repeats[0][[row]]
+    codes, shares = estimate.units.variance_shares(estimate.row_influence()[0])
+    return float(
+        shares[np.unique(codes[support.treated > 0])].sum() * measured.covariance[row, row]
+    )
 
 
 def _average(
@@ -114,7 +137,7 @@ def _count(weights: Array, clusters: Array | None) -> int:
     return int(np.count_nonzero(_by_cluster(weights, clusters)))
 
 
-def _support(cells: Sequence[Cell], units: Units) -> _Support:
+def _support(cells: Sequence[Cell], units: Units, vcov: str) -> _Support:
     """The degrees of freedom are one less than the treated units, or the controls if fewer.
 
     Where a few units carry most of the weight, only those count: with equal noise and net
@@ -128,22 +151,33 @@ def _support(cells: Sequence[Cell], units: Units) -> _Support:
         (lone_controls if is_lone else controls)[places] += of_controls * (size / of_controls.sum())
     ways = units.clusters or (None,)
     counts = [min(_count(own, way) for way in ways) for own in (treated, controls + lone_controls)]
-    lent = min((lone.df for cell in cells for lone in cell.lone), default=np.inf)
+    lones = [lone for cell in cells for lone in cell.lone]
+    lent = min((lone.df for lone in lones if lone.share == 1), default=np.inf)
+    few = min(effective_count(_by_cluster(treated, way)) for way in ways)
+    borrows = counts[0] == 1 or (
+        vcov == "hc3" and round(few, 6) < FEW_TREATED and any(lone.is_treated for lone in lones)
+    )
+    own_df = few + _LENT_DF if borrows else counts[0] - 1
     if min(counts) == 1:
-        return _Support(treated, counts[0], min([lent, *(n - 1 for n in counts if n > 1)]))
+        dfs = [lent, *[own_df] * (counts[0] > 1), *[counts[1] - 1] * (counts[1] > 1)]
+        return _Support(treated, counts[0], min(dfs), borrows)
 
     def effective(way: Array | None) -> float:
-        squares = _by_cluster(treated, way) ** 2 + _by_cluster(controls, way) ** 2
+        own, squares = _by_cluster(treated, way) ** 2, _by_cluster(controls, way) ** 2
         borrowed = (_by_cluster(lone_controls, way) ** 2).sum()  # Its variance has `lent` df.
-        return float((squares.sum() + borrowed) ** 2 / (squares @ squares + borrowed**2 / lent))
+        doubt = (own + squares) @ (own + squares)
+        if borrows:
+            doubt = own.sum() ** 2 / (own_df + 1) + squares @ squares
+        return float((own.sum() + squares.sum() + borrowed) ** 2 / (doubt + borrowed**2 / lent))
 
-    return _Support(treated, counts[0], max(min(*counts, *map(effective, ways)) - 1, 1))
+    df = min(own_df, counts[1] - 1, *(effective(way) - 1 for way in ways))
+    return _Support(treated, counts[0], max(df, 1), borrows)
 
 
-def _lone_noise(rows: Sequence[Sequence[Cell]], n_treated: Sequence[int]) -> Array:
-    """The covariance that lone units add to the averages.
+def _lone_noise(rows: Sequence[Sequence[Cell]], borrows: Array) -> tuple[Array, Array]:
+    """The covariance of the averages that lone controls add, and that which the treated borrow.
 
-    Where an average has other treated units, their spread already shows a lone one's noise.
+    Where an average has more treated units, their spread already shows a lone one's noise.
     """
     entries: dict[tuple[bool, int, int], dict[object, tuple[Lone, Array]]] = {}
     for row, cells in enumerate(rows):
@@ -152,11 +186,13 @@ def _lone_noise(rows: Sequence[Sequence[Cell]], n_treated: Sequence[int]) -> Arr
         sizes = _sizes(cells)
         for cell, share in zip(cells, sizes / sizes.sum(), strict=True):
             for lone in cell.lone:
-                if n_treated[row] == 1 or not lone.is_treated:
+                if borrows[row] or not lone.is_treated:
                     own = entries.setdefault(lone.key, {})
-                    own.setdefault(cell.plan, (lone, np.zeros(len(rows))))[1][row] = share
-    covariance = np.zeros((len(rows), len(rows)))
-    for own in entries.values():
+                    own.setdefault(cell.plan, (lone, np.zeros(len(rows))))[1][row] = (
+                        share * lone.share
+                    )
+    covariances = np.zeros((2, len(rows), len(rows)))
+    for (is_treated, *_), own in entries.items():
         lones, shares = zip(*own.values(), strict=True)
-        covariance += np.transpose(shares) @ noise(lones) @ np.array(shares)
-    return covariance
+        covariances[int(is_treated)] += np.transpose(shares) @ noise(lones) @ np.array(shares)
+    return covariances[0], covariances[1]

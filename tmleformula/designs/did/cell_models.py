@@ -8,7 +8,7 @@ import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.design_matrix import Design
-from tmleformula.designs.did.two_by_two import TWO_BY_TWO
+from tmleformula.designs.did.two_by_two import MIN_PER_COEFFICIENT, TWO_BY_TWO
 from tmleformula.errors import TMLEError
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.fit import Nuisances, fit_nuisances
@@ -18,29 +18,41 @@ from tmleformula.sample.without import with_columns
 from tmleformula.study.contract import Options
 from tmleformula.study.run import Run, fit_sharing, targeted
 
-# With fewer in an arm, a propensity model adds more noise than it removes bias, or separates.
-MIN_PER_COEFFICIENT = 5
+_FEWEST_FOR_A_PROPENSITY = 5  # In an arm. Fewer have no variance of their own either.
 
 
-def run_cell(sample: Sample, options: Options, twin: Run | None, fitted: Nuisances | None) -> Run:
+def run_cell(
+    sample: Sample,
+    options: Options,
+    twin: Run | None,
+    fitted: Nuisances | None,
+    *,
+    has_periods: bool,
+) -> Run:
     """Estimate a cell. It may share the propensity of `twin`, or have been `fitted` before."""
-    if sample.n_arms > 2:
+    if has_periods:
         sample = replace(sample, treatment_design=_without_the_period(sample))
     by_way = [arm_clusters(sample, codes) for codes in sample.units.clusters]
     clusters = np.min([sample.arm_totals(), *by_way], axis=0)
     needed = MIN_PER_COEFFICIENT * sample.treatment_design.width
     had_none = fitted is not None and "treatment" not in fitted.models
-    if sample.arm_totals().min() < needed or had_none:
+    if not has_room_for_propensity(sample) or had_none:
         sample = _without_propensity_model(sample)
     if by_way and clusters.min() < 2 and options.vcov == "hc3":
         options = replace(options, vcov="hc0")  # An arm's only cluster cannot be left out.
     try:
         return _fitted(sample, options, clusters, twin, fitted)
     except TMLEError:
-        # However many rows a few clusters have, their clusters' covariates can separate them.
+        # A few units' covariates can separate them, as can those of a few clusters.
         if clusters.min() >= needed or sample.treatment_design.width == 1:
             raise
         return _fitted(_without_propensity_model(sample), options, clusters, twin, fitted)
+
+
+def has_room_for_propensity(sample: Sample) -> bool:
+    """Under its penalty, one row for each coefficient is enough."""
+    needed = max(sample.treatment_design.width, _FEWEST_FOR_A_PROPENSITY)
+    return bool(sample.arm_totals().min() >= needed)
 
 
 def _without_the_period(sample: Sample) -> Design:

@@ -11,8 +11,9 @@ import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.designs.did.cell_models import run_cell
+from tmleformula.designs.did.cell_samples import SPARE_ROWS, Plan, cell_sample
 from tmleformula.designs.did.lone_units import Lone, find_lone
-from tmleformula.designs.did.panel.record import Panel, two_periods
+from tmleformula.designs.did.panel.record import Panel
 from tmleformula.designs.did.two_by_two import MODELS_USED
 from tmleformula.designs.did.unit_levels import UnitLevels, find_unit_levels
 from tmleformula.errors import TMLEError
@@ -23,26 +24,6 @@ from tmleformula.sample.record import Sample
 from tmleformula.study.contract import Options
 from tmleformula.study.run import Run
 from tmleformula.targeting.extrapolation import residual_sd, unrepresented
-
-_SPARE_ROWS = 2  # An outcome model needs residuals, and so more rows than coefficients.
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What one cell compares."""
-
-    cohort: int
-    period: int
-    base: int
-    first_control: int  # The cohorts first treated in this period or later are its controls.
-
-    @property
-    def event_time(self) -> int:
-        return self.period - self.cohort
-
-    def described(self, panel: Panel) -> str:
-        names = panel.periods.names
-        return f"the cohort {names[self.cohort]} in {names[self.period]}"
 
 
 @dataclass(frozen=True)
@@ -108,15 +89,20 @@ NOT_SEEN, NO_CONTROLS, TOO_FEW = "no treated unit", "no control", "too few rows"
 def plan_cells(panel: Panel, cohorts: Array, control: str, anticipation: int) -> list[list[Plan]]:
     """Every cell with a control cohort, in batches that have the same cohort and controls."""
     batches, never, n_periods = [], panel.never, len(panel.periods)
+    sizes = np.bincount(panel.cohort + 1)[1:]
     for cohort in cohorts[(cohorts > anticipation) & (cohorts < n_periods)].tolist():
         base, plans = cohort - 1 - anticipation, []
         for period in range(n_periods):
             earliest = min(max(period, base) + anticipation + 1, never)
             is_untreated = cohorts >= (never if control == "never" else earliest)
             controls = cohorts[is_untreated & (cohorts != cohort)]
+            if panel.eligible is not None:
+                # Cohorts may have their own trends, so a mix of them would have to be the same
+                # among the eligible and the ineligible (Ortiz-Villavicencio and Sant'Anna 2025).
+                controls = controls[np.argsort(sizes[controls], kind="stable")[-1:]]
             if period != base and len(controls):
-                plans.append(Plan(cohort, period, base, int(controls[0])))
-        batches += [list(own) for _, own in groupby(plans, lambda plan: plan.first_control)]
+                plans.append(Plan(cohort, period, base, tuple(controls.tolist())))
+        batches += [list(own) for _, own in groupby(plans, lambda plan: plan.controls)]
     return batches
 
 
@@ -143,21 +129,13 @@ def run_cells(
         try:
             if (levels := find_unit_levels(sample, panel)) is not None:
                 sample = replace(sample, outcome=levels.net - levels.values)
-            twin = run_cell(sample, options, twin, fitted.get(plan))
+            twin = run_cell(sample, options, twin, fitted.get(plan), has_periods=panel.grid is None)
         except TMLEError as error:
-            raise type(error)(f"This arose for {plan.described(panel)}. {error}") from None
+            advice = ""
+            if "change in " in str(error):
+                advice = " A covariate x that the treatment moves can be frozen, as baseline(x)."
+            raise type(error)(f"This arose for {plan.described(panel)}. {error}{advice}") from None
         yield CellRun(twin, levels)
-
-
-def cell_sample(panel: Panel, plan: Plan) -> Sample:
-    cohorts = np.arange(panel.never + 1)
-    is_wanted = (cohorts == plan.cohort) | (cohorts >= plan.first_control)
-    compared = two_periods(panel, is_wanted, plan.base, plan.period)
-    arm = (panel.cohort[compared.rows] == plan.cohort).view(np.int8)
-    if compared.is_base is not None:
-        arm = 2 * arm + ~compared.is_base
-    units = Units(panel.design, panel.drawn[compared.rows])
-    return replace(panel.rows.take(compared.rows), units=units, outcome=compared.outcome, arm=arm)
 
 
 def reason_to_omit(sample: Sample, panel: Panel) -> str | None:
@@ -169,7 +147,7 @@ def reason_to_omit(sample: Sample, panel: Panel) -> str | None:
         return NO_CONTROLS
     # A single row of a cross-section shows no noise, and is no unit that could borrow some.
     is_noiseless = panel.grid is None and not sample.units.is_clustered and counts.min() < 2
-    is_saturated = width > 1 and counts[:-1].min() < width + _SPARE_ROWS
+    is_saturated = width > 1 and counts[:-1].min() < width + SPARE_ROWS
     return TOO_FEW if is_noiseless or is_saturated else None
 
 
@@ -181,7 +159,7 @@ def _cell(panel: Panel, plan: Plan, found: CellRun, options: Options) -> Cell:
     weights = panel.rows.weights[panel.rows_of(sample.units, min(plan.base, plan.period))]
     is_cross_fitted = run.options.learning.folds is not None
     has_covariates = max(panel.rows.outcome_design.width, panel.rows.treatment_design.width) > 1
-    uncovered, allowance = _extrapolation(run)
+    uncovered, allowance = _extrapolation(run, has_periods=panel.grid is None)
     return Cell(
         plan=plan,
         estimates=estimates * (asked.repeats // len(estimates)),
@@ -196,13 +174,13 @@ def _cell(panel: Panel, plan: Plan, found: CellRun, options: Options) -> Cell:
     )
 
 
-def _extrapolation(run: Run) -> tuple[float, float]:
+def _extrapolation(run: Run, *, has_periods: bool) -> tuple[float, float]:
     """The share of the treated who have almost no counterpart, and the allowance for them."""
     assert run.overlap is not None
     if not (run.overlap.floored_rows or run.sample.factors):
         return 0.0, 0.0
     weighting, n_arms = run.weighting(), run.sample.n_arms
-    groups = 2 * np.arange(n_arms) // n_arms  # A level that tells the period lacks nothing.
+    groups = np.arange(n_arms) // (1 + has_periods)  # A level that tells the period lacks nothing.
     found = unrepresented(weighting, groups[run.sample.arm] == groups[:, None])
     spread = residual_sd(weighting, weighting.fits["outcome"].predictions, slice(-1))
     return found.share, float(found.totals.sum() * spread)

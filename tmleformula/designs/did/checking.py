@@ -8,9 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from tmleformula.designs.did.cell_models import MIN_PER_COEFFICIENT
-from tmleformula.designs.did.cells import CellRun, Plan, cell_sample, reason_to_omit, run_cells
+from tmleformula.designs.did.adoption import with_cohort_slopes
+from tmleformula.designs.did.cell_models import has_room_for_propensity
+from tmleformula.designs.did.cell_samples import Plan, cell_sample
+from tmleformula.designs.did.cells import CellRun, reason_to_omit, run_cells
 from tmleformula.designs.did.panel.record import Panel
+from tmleformula.designs.did.two_by_two import MIN_PER_COEFFICIENT
 from tmleformula.nuisance.fit import Nuisances
 from tmleformula.sample.record import Sample
 from tmleformula.study.checking import (
@@ -31,20 +34,20 @@ def checked_panel(
     """The panel with the terms that the data demand, and any cells' fits that can be used again."""
     learning, probes = options.learning, _probes(panel, plans)
     if not (models := learning.checked_in(panel.rows)):
-        return panel, {}
+        return with_cohort_slopes(panel, plans), {}
     cheaply = replace(options, learning=learning.on_all_rows(), vcov="eif")
-    fitted: dict[Plan, Nuisances] = {}
+    fitted, panels, rows = dict[Plan, Nuisances](), dict[int, Panel](), panel.rows
 
     def refit(rows: Sample) -> Fitted:
-        found = zip(probes, run_cells(replace(panel, rows=rows), probes, cheaply, {}), strict=True)
+        own = panels[id(rows)] = with_cohort_slopes(replace(panel, rows=rows), plans)
+        found = zip(probes, run_cells(own, probes, cheaply, {}), strict=True)
         runs = {plan: cell.run for plan, cell in found if isinstance(cell, CellRun)}
         fitted.update({plan: run.nuisances for plan, run in runs.items()})
         return [(run.sample, run.nuisances) for run in runs.values()]
 
     with excusing_glms(learning):
         rows = checked(panel.rows, refit, models, partial(_rooms, panel, plans))[0]
-        panel = replace(panel, rows=rows)
-    return panel, fitted if learning.folds is None else {}
+    return panels[id(rows)], fitted if learning.folds is None else {}
 
 
 def _probes(panel: Panel, plans: Sequence[Plan]) -> list[Plan]:
@@ -62,7 +65,8 @@ def _rooms(panel: Panel, plans: Sequence[Plan]) -> dict[str, int]:
             continue
         counts, width = sample.arm_totals().astype(int), sample.treatment_design.width
         spare = counts[:-1].min() - sample.outcome_design.width
-        outcome = min(outcome, spare // MIN_PER_COEFFICIENT)
-        if counts.min() >= MIN_PER_COEFFICIENT * width:
-            treatment = min(treatment, fewest_in_an_arm(sample) // MIN_PER_COEFFICIENT - width)
+        per_term = MIN_PER_COEFFICIENT * (2 if panel.changing else 1)  # With its change.
+        outcome = min(outcome, spare // per_term)
+        if has_room_for_propensity(sample):
+            treatment = min(treatment, (fewest_in_an_arm(sample) - width) // per_term)
     return {"outcome": outcome, "treatment": treatment}

@@ -9,6 +9,7 @@ import numpy as np
 from tmleformula.arrays import Array
 from tmleformula.designs.did.analysis import DidAnalysis
 from tmleformula.designs.did.notes import all_notes
+from tmleformula.designs.did.panel.record import Panel, is_frozen
 from tmleformula.designs.did.pretrends import pretrend_test
 from tmleformula.errors import counted, listed, shortened
 from tmleformula.inference.units import Units
@@ -52,7 +53,7 @@ def full_caption(analysis: DidAnalysis, by_group: Sequence[DidAnalysis]) -> Capt
     """One subgroup's facts and notes, under the heading of them all."""
     panel, brief, labels = analysis.panel, brief_caption(by_group), analysis.panel.rows.labels
     weighted = "" if labels.weights is None else f", weighted by {labels.weights}"
-    treated = "rows" if panel.grid is None else "unit-periods"
+    treated = "eligible " * bool(panel.triple) + ("rows" if panel.grid is None else "unit-periods")
     cells = (cell for own in by_group for cell in own.treated_cells)
     n_treated = sum(np.count_nonzero(cell.weights > 0) for cell in cells)
     return Caption(
@@ -103,7 +104,11 @@ def _layout_facts(analysis: DidAnalysis) -> Iterator[Fact]:
         f"{panel.cohort_name(g)} ({sizes[g]:,})" for g in np.flatnonzero(sizes[:-1]).tolist()
     )
     yield "Cohorts", f"{listed(cohorts, 12)}, never ({sizes[-1]:,})"
-    yield "Controls", "the never treated" if analysis.control == "never" else "the not yet treated"
+    controls = "the never treated" if analysis.control == "never" else "the not yet treated"
+    if panel.eligible is not None:
+        controls += ", of whom the largest cohort" * (analysis.control != "never")
+        yield "Triple difference", f"the eligible ({panel.triple}) less the others, in each group"
+    yield "Controls", controls
     yield base_fact(analysis)
 
 
@@ -125,9 +130,26 @@ def _model_facts(analysis: DidAnalysis) -> Iterator[Fact]:
 
     yield "Outcome model", described("outcome", labels.outcome_terms)
     yield "Treatment model", described("treatment", labels.treatment_terms)
+    yield from _change_facts(analysis.panel)
     if analysis.options.learning.checked_in(analysis.panel.rows):
         yield from described_additions([labels], {})
     if weighted := sum(cell.fluctuation == "weighted" for cell in cells):
         yield "Targeting", f"weighted by the clever covariate in {weighted} of {len(cells)} cells"
     if any(cell.nuisances.repeats for cell in cells):
         yield from describe.cross_fitting_facts(analysis.options.learning)
+
+
+def _change_facts(panel: Panel) -> Iterator[Fact]:
+    if panel.grid is None:
+        return
+    designs = (panel.rows.outcome_design, panel.rows.treatment_design)
+    columns = (column for design in designs for column in design.columns if not column.sources)
+    if terms := dict.fromkeys(column.term for column in columns if column in panel.changing):
+        yield "Changes", f"those in {listed(terms, 12)} are adjusted for too"
+    some_row, large = panel.grid.max(axis=0)[panel.drawn], dict[str, None]()
+    for design in designs:
+        factor = design.split_factor()[0]
+        if factor is not None and (factor.codes != factor.codes[some_row]).any():
+            large[design.columns[design.factor_columns.start].term] = None
+    if frozen := [term for term in large if not is_frozen(term)]:
+        yield "Changes", f"none in {listed(frozen)}, which has too many levels, and is frozen"

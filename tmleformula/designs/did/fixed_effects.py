@@ -1,8 +1,12 @@
-"""The regression with two-way fixed effects, which `compare` shows."""
+"""The regressions with fixed effects that `compare` shows, each with its usual standard error.
+
+They are those that a user would run, on all complete rows. Without units, cohorts stand in for
+them. A triple difference also has each period's effects of eligibility and of the cohort.
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,39 +17,118 @@ from tmleformula.designs.did.panel.record import Panel
 from tmleformula.inference.estimate import Estimate
 from tmleformula.inference.units import Units
 from tmleformula.nuisance.basis import find_basis
-from tmleformula.nuisance.families import Gaussian
-from tmleformula.nuisance.glm import fit_glm
-from tmleformula.nuisance.task import Predicts
-from tmleformula.nuisance.tasks import model_outcome
+from tmleformula.nuisance.bordered import invert
+
+_ROUNDING = 1e-6
 
 
-def two_way_fixed_effects(panel: Panel, name: str) -> Estimate:
-    """Least squares on the treatment, the covariates, and dummies for units and for periods.
+@dataclass(frozen=True)
+class _Rows:
+    panel: Panel
+    design: Design  # The covariates and the fixed effects.
+    cells: Array  # Each row's cohort and period, as one number.
+    is_reached: Array  # Whether it is eligible, and in a cohort.
 
-    It is the regression that a user would run: on all complete rows, with the usual clustered
-    standard error. Without units, cohorts stand in for them.
-    """
-    rows = np.flatnonzero(panel.cohort != UNKNOWN)
-    positions, places = np.unique(panel.drawn[rows], return_inverse=True)
-    units = Units(panel.design, positions)
-    groups = panel.cohort if panel.unit is None else panel.unit.codes
-    sample, period = panel.rows.take(rows), panel.period[rows]
-    covariates, weights = sample.additive_design, sample.weights
-    dummies = [level_dummies(codes) for codes in (groups[rows], period)]
-    columns = covariates.columns + (Column("level", "level"),) * sum(d.width for d in dummies)
-    design = Design(columns, (*covariates.parts, *dummies))
-    task = replace(model_outcome(sample, Gaussian()), design=design, predicts=Predicts.AS_OBSERVED)
+    @property
+    def event_time(self) -> Array:
+        return np.asarray(self.panel.period - self.panel.cohort)
+
+    @property
+    def is_treated(self) -> Array:
+        return np.asarray(self.is_reached & (self.event_time >= 0))
+
+
+def two_way(panel: Panel, name: str) -> Estimate:
+    rows = _rows(panel, panel.cohort != UNKNOWN)
+    return _estimate(name, rows, *_two_way(rows))
+
+
+def regressions(panel: Panel, name: str, anticipation: int) -> dict[str, Estimate]:
+    # The two newer ones need an earlier period for each cohort, and a control in each period.
+    is_usable = (panel.cohort > anticipation) & (panel.period < panel.cohort.max() - anticipation)
+    usable = _rows(panel, is_usable)
+    return {
+        "TWFE": two_way(panel, name),
+        "Imputation": _estimate(name, usable, *_imputation(usable, anticipation)),
+        "Sun-Abraham": _estimate(name, usable, *_sun_abraham(usable, anticipation)),
+    }
+
+
+def _rows(whole: Panel, is_kept: Array) -> _Rows:
+    panel = whole if is_kept.all() else whole.take(np.flatnonzero(is_kept))
+    cells = panel.cohort.astype(np.intp) * len(panel.periods) + panel.period
+    factors = [panel.cohort if panel.unit is None else panel.unit.codes, panel.period]
+    is_reached = panel.cohort < panel.cohort.max()
+    if panel.eligible is not None:
+        factors = [*(2 * codes.astype(np.intp) + panel.eligible for codes in factors), cells]
+        is_reached = is_reached & panel.eligible
+    return _Rows(panel, _with_dummies(panel.rows.additive_design, *factors), cells, is_reached)
+
+
+def _with_dummies(design: Design, *factors: Array) -> Design:
+    dummies = [level_dummies(codes) for codes in factors]
+    columns = design.columns + (Column("level", "level"),) * sum(d.width for d in dummies)
+    return Design(columns, (*design.parts, *dummies))
+
+
+def _two_way(rows: _Rows) -> tuple[Array, Array]:
+    """Each row's loading on the estimate, and its residual. So too for the others."""
+    panel, weights = rows.panel, rows.panel.rows.weights
+    is_on = (rows.event_time >= 0) & (True if panel.eligible is None else panel.eligible)
+    values = np.array([is_on, panel.rows.outcome])
+    treatment, outcome = find_basis(rows.design, weights).residuals(values, weights)
+    loadings = weights * treatment / (weights @ treatment**2)
+    return loadings, outcome - (loadings @ outcome) * treatment
+
+
+def _imputation(rows: _Rows, anticipation: int) -> tuple[Array, Array]:
+    """The treated, less what the untreated rows predict (Borusyak, Jaravel and Spiess 2024)."""
+    panel, weights = rows.panel, rows.panel.rows.weights
+    fitted = weights * ~(rows.is_reached & (rows.event_time >= -anticipation))
+    shares = weights * rows.is_treated
+    if panel.unit is not None:  # A unit without an untreated row has no prediction.
+        shares = shares * (np.bincount(panel.unit.codes, fitted) > 0)[panel.unit.codes]
+    shares = shares / shares.sum()
+    through_fit, residuals = _projected(rows.design, fitted, shares, panel.rows.outcome)
+    # Effects may vary freely, so a treated row's residual is from its own cell's mean.
+    means = np.bincount(rows.cells, shares**2 * residuals) / np.bincount(rows.cells, shares**2)
+    return shares - through_fit, residuals - np.where(shares > 0, means[rows.cells], 0)
+
+
+def _sun_abraham(rows: _Rows, anticipation: int) -> tuple[Array, Array]:
+    """A dummy for each cohort and period but its base, averaged over the treated rows."""
+    has_own = rows.is_reached & (rows.event_time != -1 - anticipation)
+    design = _with_dummies(rows.design, np.where(has_own, rows.cells, -1))
+    weights, dummies = rows.panel.rows.weights, design.parts[-1]
+    assert isinstance(dummies, Sparse)
+    shares = weights * rows.is_treated / (weights @ rows.is_treated)
+    gradient = np.zeros(design.width)
+    gradient[-dummies.width :] = design.tdot(shares)[-dummies.width :]
+    return _projected(design, weights, gradient, rows.panel.rows.outcome, is_gradient=True)
+
+
+def _projected(
+    design: Design, weights: Array, wanted: Array, outcome: Array, *, is_gradient: bool = False
+) -> tuple[Array, Array]:
+    """For a combination of a regression's coefficients, or of its predictions."""
     basis = find_basis(design, weights)
-    treatment, outcome = (
-        values - fit_glm(replace(task, response=values), basis).predictions[0]
-        for values in (1.0 * (period >= panel.cohort[rows]), sample.outcome)
-    )
-    spread = weights @ treatment**2
-    slope = (weights * treatment) @ outcome / spread
-    scores = weights * treatment * (outcome - slope * treatment) / spread
-    influence = units.n_rows * sum_by(scores[None], places, units.n_rows)
+    extra = basis.design.width - design.width
+    gradient = np.pad(wanted, (0, extra)) if is_gradient else basis.design.tdot(wanted)
+    loadings = weights * basis.design.dot(invert(basis.gram, basis.active).solve(gradient))
+    sizes = np.sqrt(design.variances()) + _ROUNDING
+    if (np.abs(design.tdot(loadings) - gradient[: design.width]) > _ROUNDING * (1 + sizes)).any():
+        loadings = loadings * np.nan  # The rows that were fitted do not identify it.
+    return loadings, basis.residuals(outcome[None], weights)[0]
+
+
+def _estimate(name: str, rows: _Rows, loadings: Array, residuals: Array) -> Estimate:
+    panel = rows.panel
+    positions, places = np.unique(panel.drawn, return_inverse=True)
+    units = Units(panel.design, positions)
+    influence = units.n_rows * sum_by((loadings * residuals)[None], places, units.n_rows)
     df = units.n_rows - 1 if panel.grid is not None else np.inf
-    return Estimate.of([name], np.array([slope]), influence, units, df=df)
+    centred = panel.rows.outcome - panel.rows.outcome.mean()
+    return Estimate.of([name], np.array([loadings @ centred]), influence, units, df=df)
 
 
 def level_dummies(codes: Array) -> Sparse:

@@ -1,4 +1,4 @@
-"""The noise of a unit that is alone in its arm, and so leaves no residual to measure it by.
+"""The noise of a unit that is alone in its arm, or one of a few, and so cannot show its own.
 
 It is taken to be as noisy as other units, as in a prediction interval (after Conley and Taber
 2011). With clusters, read "cluster" for "unit".
@@ -13,19 +13,24 @@ import numpy as np
 
 from tmleformula.arrays import Array, own_arm, sum_by
 from tmleformula.designs.did.panel.record import Panel, two_periods
+from tmleformula.designs.did.two_by_two import SIGNS
 from tmleformula.errors import DataError
 from tmleformula.sample.record import Sample
 from tmleformula.study.run import Run
 
+_FEW = 10  # Effective treated units in a cell. An average of cells may then rest on fewer still.
+_SLIGHT = 0.02  # A share of the treated whose noise does not count.
+
 
 @dataclass(frozen=True)
 class Lone:
-    """The only treated unit of a cell, or its only control, and the units that lend it noise."""
+    """One of a cell's few treated units, or its only control, and the units that lend it noise."""
 
     key: tuple[bool, int, int]  # Whether it is treated, the way of clustering, and its code.
     lenders: Array
     residuals: Array  # Of the lenders' changes. Their mean square estimates the variance.
     df: int
+    share: float  # Of its arm's weight.
 
     @property
     def is_treated(self) -> bool:
@@ -38,30 +43,48 @@ class _Changes:
 
     units: Array
     values: Array
+    weights: Array
     inverse_sizes: Array  # The variance of that mean, if its rows were independent with variance 1.
     within: float  # The variance of rows about their own cluster's mean, or 0 without clusters.
 
 
 def find_lone(run: Run, panel: Panel, base: int, period: int) -> tuple[Lone, ...]:
-    sample, found = run.sample, {}
-    half = sample.n_arms // 2  # The first half of the arms are the controls'.
-    for way, codes in enumerate([way.codes for way in panel.design.clusters] or (None,)):
-        units = sample.units.positions if codes is None else codes[sample.units.positions]
-        for is_treated in (True, False):
-            own = units[sample.arm == half * (1 + is_treated) - 1]
-            if is_treated in found or own.min() < own.max():
-                continue
-            lent, df = _of_controls(run, units) or _of_everyone(panel, base, period, codes)
-            is_own = (units == own[0]) & ((sample.arm >= half) == is_treated)
-            alone = _changes_in(sample, sample.outcome, units, is_own)
-            key = (is_treated, way, int(own[0]))
-            found[is_treated] = Lone(key, lent.units, _for_size(lent, alone), df)
-    return tuple(found.values())
+    sample, found, half = run.sample, [], panel.n_parts  # The first half of the arms are controls.
+    positions = sample.units.positions
+    ways = [way.codes[positions] for way in panel.design.clusters] or [positions]
+    for is_treated in (True, False):
+        is_own = sample.arm == half * (1 + is_treated) - 1
+        by_way = [np.bincount(units[is_own], sample.weights[is_own]) for units in ways]
+        way = int(np.argmin([effective_count(totals) for totals in by_way]))
+        units, shares = ways[way], by_way[way] / by_way[way].sum()
+        is_alone = np.count_nonzero(shares) == 1
+        if not (is_alone or (is_treated and effective_count(shares) < _FEW)):
+            continue
+        codes = panel.design.clusters[way].codes if panel.design.clusters else None
+        if (lent := _of_controls(run, units)) is None and not is_alone:
+            continue
+        lenders, df = lent or _of_everyone(panel, base, period, codes)
+        everyone = _changes_in(sample, sample.outcome, units, (sample.arm >= half) == is_treated)
+        for unit in np.flatnonzero(shares > _SLIGHT).tolist():
+            residuals = _for_size(lenders, everyone.inverse_sizes[everyone.units == unit].sum())
+            if not is_alone:  # The heavy units are those that count, and are like heavy controls.
+                squares = lenders.values**2
+                residuals *= np.sqrt(
+                    np.average(squares, weights=lenders.weights) / max(squares.mean(), 1e-300)
+                )
+            found.append(Lone((is_treated, way, unit), lenders.units, residuals, df, shares[unit]))
+    return tuple(found)
 
 
-def _for_size(lent: _Changes, alone: _Changes) -> Array:
+def effective_count(weights: Array) -> float:
+    """How many equally noisy units a variance rests on, given their weights in the estimate."""
+    squares = (weights / weights.max()) ** 2
+    return float(squares.sum() ** 2 / (squares @ squares))
+
+
+def _for_size(lent: _Changes, inverse_size: float) -> Array:
     """A cluster with fewer rows than the lenders have is noisier (after Ferman and Pinto 2019)."""
-    excess = lent.within * max(alone.inverse_sizes.sum() - lent.inverse_sizes.mean(), 0)
+    excess = lent.within * max(inverse_size - lent.inverse_sizes.mean(), 0)
     variance = np.mean(lent.values**2)
     return np.asarray(lent.values * np.sqrt(1 + excess / variance if variance else 1))
 
@@ -84,7 +107,9 @@ def _of_everyone(panel: Panel, base: int, period: int, codes: Array | None) -> t
     compared = two_periods(panel, np.ones(panel.never + 1, bool), base, period)
     rows = compared.rows
     units = panel.drawn[rows] if codes is None else codes[panel.drawn[rows]]
-    found = _changes(compared.outcome, panel.rows.weights[rows], compared.is_base, units)
+    found = _changes(
+        compared.outcome, panel.rows.weights[rows], compared.part, panel.n_parts, units
+    )
     if len(found.units) < 3:
         name = panel.design.clusters[0].name if codes is not None else "unit"
         raise DataError(
@@ -98,20 +123,22 @@ def _of_everyone(panel: Panel, base: int, period: int, codes: Array | None) -> t
     residuals = found.values - np.bincount(cohorts, found.values)[cohorts] / sizes
     lends = sizes > 1
     scaled = residuals[lends] * np.sqrt(sizes[lends] / (sizes[lends] - 1))
-    lent = _Changes(found.units[lends], scaled, found.inverse_sizes[lends], found.within)
+    lent = _Changes(
+        found.units[lends], scaled, found.weights[lends], found.inverse_sizes[lends], found.within
+    )
     return lent, len(cohorts) - len(np.unique(cohorts))
 
 
 def _changes_in(sample: Sample, values: Array, units: Array, counted: Array) -> _Changes:
-    is_base = None if sample.n_arms == 2 else sample.arm[counted] % 2 == 0
-    return _changes(values[counted], sample.weights[counted], is_base, units[counted])
+    half = sample.n_arms // 2
+    parts = sample.arm[counted] % half
+    return _changes(values[counted], sample.weights[counted], parts, half, units[counted])
 
 
-def _changes(values: Array, weights: Array, is_base: Array | None, units: Array) -> _Changes:
-    """Each unit's mean value. With `is_base`, less its mean in the base period."""
-    found, codes = np.unique(units, return_inverse=True)
-    signs = np.array([1] if is_base is None else [1, -1])
-    groups = codes if is_base is None else 2 * codes + is_base
+def _changes(values: Array, weights: Array, parts: Array, n_parts: int, units: Array) -> _Changes:
+    """Each unit's mean value, or the difference of its means in the parts of its group."""
+    found = np.flatnonzero(is_present := np.bincount(units) > 0)
+    signs, groups = SIGNS[n_parts], (is_present.cumsum() - 1)[units] * n_parts + parts
     totals, sums, squares = sum_by(
         np.array([weights, weights * values, weights**2]), groups, len(signs) * len(found)
     )
@@ -120,7 +147,10 @@ def _changes(values: Array, weights: Array, is_base: Array | None, units: Array)
     changes = means.reshape(-1, len(signs)) @ signs
     inverse_sizes = (squares / totals**2).reshape(-1, len(signs)).sum(axis=1)
     is_seen = np.isfinite(changes)
-    return _Changes(found[is_seen], changes[is_seen], inverse_sizes[is_seen], float(within))
+    sizes = totals[n_parts - 1 :: n_parts]
+    return _Changes(
+        found[is_seen], changes[is_seen], sizes[is_seen], inverse_sizes[is_seen], float(within)
+    )
 
 
 def noise(cells: Sequence[Lone]) -> Array:

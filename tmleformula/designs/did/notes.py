@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.designs.did.analysis import DidAnalysis
 from tmleformula.designs.did.averages import Averages
-from tmleformula.designs.did.cell_models import MIN_PER_COEFFICIENT
 from tmleformula.designs.did.cells import NO_CONTROLS, NOT_SEEN, TOO_FEW, Cell
 from tmleformula.errors import counted, listed
 from tmleformula.inference.intervals import critical_value
@@ -100,8 +100,7 @@ def _model_notes(analysis: DidAnalysis) -> Iterator[str]:
     if small := [cell for cell in cells if cell.lacks_propensity]:
         yield (
             f"{_where(analysis, small)}, the treated or the controls are too few for a treatment "
-            f"model (under {MIN_PER_COEFFICIENT} per coefficient). The propensity is constant "
-            "there, and the outcome model alone adjusts."
+            "model. The propensity is constant there, and the outcome model alone adjusts."
         )
     if small := [cell for cell in cells if cell.lacks_folds]:
         yield f"{_where(analysis, small)}, there are too few units to cross-fit, so GLMs are used."
@@ -140,6 +139,11 @@ def lone_notes(analysis: DidAnalysis, cells: Sequence[Cell], rows: Averages) -> 
             f"One treated {unit} is behind {listed(names)}. The standard error assumes that it is "
             "as noisy as a control, and is too small if it is noisier."
         )
+    if names := list(compress(rows.inference.names, rows.borrows & (rows.treated > 1))):
+        yield (
+            f"A few treated {unit}s carry {listed(names)}. They are taken to be at least as noisy "
+            "as the controls, and the interval is somewhat short if they are far noisier."
+        )
     if count := sum(not lone.is_treated for cell in cells for lone in cell.lone):
         yield (
             f"One control {unit} is behind {counted(count, 'cell')}. The standard error assumes "
@@ -153,7 +157,7 @@ def few_units_notes(analysis: DidAnalysis) -> Iterator[str]:
     if df > _FEW_DF:
         return
     few = f"only {n_treated} treated {unit}s"
-    if not 1 <= n_treated - 1 <= _FEW_DF:
+    if overall.borrows[0] or not 1 <= n_treated - 1 <= _FEW_DF:
         few = f"few controls, or on a few {unit}s that carry most of the weight"
     yield (
         f"The overall effect rests on {few}, which tell little of their own noise. That is why the "
@@ -164,7 +168,7 @@ def few_units_notes(analysis: DidAnalysis) -> Iterator[str]:
 
 def _dominance_notes(analysis: DidAnalysis) -> list[str]:
     panel, overall, units = analysis.panel, analysis.overall.inference, analysis.units
-    if overall.noise.any():
+    if overall.noise.any() or analysis.overall.borrows[0]:
         return []  # The influence values hold only a part of the variance.
     if panel.grid is not None and panel.unit is not None and not units.is_clustered:
         each = Grouping(panel.unit.name, np.arange(len(panel.index)), panel.index)

@@ -10,6 +10,7 @@ import numpy as np
 from tmleformula.arrays import Array
 from tmleformula.inference.intervals import Inference, check_alpha
 from tmleformula.inference.simultaneous import simultaneous
+from tmleformula.report.caption import Caption
 from tmleformula.report.plots.canvas import BLUE, GREY, ORANGE, STYLES, add_legend, axes, label_axes
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _FEW_DF = 4  # Fewer than five units give intervals so wide that they would flatten all others.
 _MARGIN = 0.08
+_MOST_COUNTS = 25
 _WIDTH = 0.5  # Of one period's bands together.
 
 
@@ -24,7 +26,7 @@ def plot_event_study(
     inference: Inference,
     by_group: Mapping[str, Array],
     base: int,
-    outcome: str,
+    caption: Caption,
     ax: Axes | None,
     alpha: float,
 ) -> Axes:
@@ -58,10 +60,23 @@ def plot_event_study(
     is_firm = inference.df >= min(_FEW_DF, inference.df.max())
     shown = np.concatenate([band[:, is_firm].ravel(), inference.estimate, [0]])
     margin = _MARGIN * np.ptp(shown)
-    ax.set_ylim(shown.min() - margin, shown.max() + margin)
+    ax.set_ylim(shown.min() - 2 * margin, shown.max() + margin)
+    if len(times) <= _MOST_COUNTS:
+        along_foot: dict[str, Any] = {
+            "transform": ax.get_xaxis_transform(),
+            "size": 7,
+            "color": GREY,
+        }
+        for place, count in zip(places, caption.counts["treated"], strict=True):
+            ax.text(place, 0.015, f"{count:,}", ha="center", **along_foot)
     ax.set_xlim(min(times.min(), base) - 0.7, max(times.max(), base) + 0.7)
     ax.xaxis.set_major_locator(MaxNLocator(16, integer=True, steps=[1, 2, 5, 10]))
-    label_axes(ax, x="Periods since the treatment began", y=f"Effect on {outcome}")
+    label_axes(
+        ax,
+        x="Periods since the treatment began"
+        + ", with the number treated" * (len(times) <= _MOST_COUNTS),
+        y=f"Effect on {caption.outcome}",
+    )
     add_legend(
         ax,
         [lines, bars, *marks],

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tmleformula.designs.did.analysis import DidAnalysis
+from tmleformula.arrays import Array
+from tmleformula.designs.did.analysis import DidAnalysis, event_times
+from tmleformula.designs.did.averages import FEW_TREATED
 from tmleformula.errors import counted, listed
-
-MIN_TREATED = 5  # With fewer, a p-value rests on normal noise, or on equal noise.
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,7 +24,7 @@ class PretrendTest:
     rows : tuple of str
         The rows of the event study that were tested.
     left_out : tuple of str
-        Those with fewer than five treated units, or with no variance.
+        Those with no variance, or with fewer than five treated units while others have more.
 
     Examples
     --------
@@ -44,12 +44,11 @@ class PretrendTest:
     def __repr__(self) -> str:
         if not self.rows and not self.left_out:
             return "no test, as no period comes before the base period"
-        few = f"fewer than {MIN_TREATED} treated units"
         if not self.rows:
-            return f"no test, as each earlier event time has {few}, or no variance"
-        left_out = (
-            f" Left out, for {few} or no variance: {listed(self.left_out)}" if self.left_out else ""
-        )
+            return "no test, as no earlier event time has any variance"
+        left_out = ""
+        if self.left_out:
+            left_out = f" Left out, for few treated units or no variance: {listed(self.left_out)}"
         tested = counted(len(self.rows), "earlier event time")
         return (
             f"p = {self.pvalue:.3f}, by Simes's test of {tested}{'.' if left_out else ''}{left_out}"
@@ -61,11 +60,20 @@ def pretrend_test(by_suffix: Mapping[str, DidAnalysis]) -> PretrendTest:
     tested, left_out = dict[str, float](), list[str]()
     for suffix, analysis in by_suffix.items():
         study, p_values = analysis.event_study, analysis.event_study.inference.p_value()
-        is_testable = (study.treated >= MIN_TREATED) & (study.inference.std_error > 0)
-        for row, (name, (cell, *_)) in enumerate(analysis.event_times().items()):
-            if cell.plan.period < cell.plan.base and is_testable[row]:
-                tested[name + suffix] = p_values[row]
-            elif cell.plan.period < cell.plan.base:
-                left_out.append(name + suffix)
+        plans = [cells[0].plan for cells in event_times(analysis).values()]
+        leads = np.flatnonzero([plan.period < plan.base for plan in plans])
+        varies = study.inference.std_error[leads] > 0
+        for row, is_tested in zip(
+            leads, varies & are_firm(study.treated[leads] * varies), strict=True
+        ):
+            if is_tested:
+                tested[study.inference.names[row] + suffix] = p_values[row]
+            else:
+                left_out.append(study.inference.names[row] + suffix)
     simes = np.sort(list(tested.values())) * len(tested) / np.arange(1, len(tested) + 1)
     return PretrendTest(float(simes.min()) if tested else np.nan, tuple(tested), tuple(left_out))
+
+
+def are_firm(treated: Array) -> Array:
+    """Whether each earlier event time has five treated units, or else as many as any has."""
+    return np.asarray(treated >= min(FEW_TREATED, treated.max(initial=0)))

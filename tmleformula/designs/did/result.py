@@ -6,21 +6,24 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from numbers import Real
 from operator import attrgetter
-from typing import TYPE_CHECKING, ClassVar, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from tmleformula import options
 from tmleformula.designs.did import describe as report
-from tmleformula.designs.did.analysis import DidAnalysis, compare, grouped
+from tmleformula.designs.did.analysis import DidAnalysis, event_times, grouped
+from tmleformula.designs.did.bounds import TrendSensitivity, find_trend
 from tmleformula.designs.did.cells import Cell
+from tmleformula.designs.did.comparison import balance_table, compare
 from tmleformula.designs.did.notes import few_units_notes, lone_notes, overlap_warning
 from tmleformula.designs.did.plot import plot_event_study
 from tmleformula.designs.did.pretrends import PretrendTest, pretrend_test
+from tmleformula.designs.did.robustness import robustness
 from tmleformula.errors import TMLEError
-from tmleformula.inference.intervals import Inference
+from tmleformula.inference.intervals import Inference, check_alpha
 from tmleformula.inference.joining import side_by_side
 from tmleformula.inference.units import SamplingDesign, Units
 from tmleformula.parallel import computing
@@ -28,6 +31,7 @@ from tmleformula.report import added, frames
 from tmleformula.report.caption import Caption, attributed, joined_caption
 from tmleformula.report.describe import equality_facts
 from tmleformula.results.estimates import Estimates
+from tmleformula.results.robustness.table import Robustness
 from tmleformula.sample.build import Groups
 
 if TYPE_CHECKING:
@@ -40,7 +44,6 @@ _OF_EACH_CELL = "each cohort and period has its own rows and models. See the sum
 # What the result of `tmle` has and this one lacks, and why.
 _NOT_OFFERED = {
     "bootstrap": "a resample can lose a small cohort. The default standard error is a jackknife",
-    "sensitivity": "its bounds are for one pair of models, not for many cells. See pretrend_test()",
     "with_estimand": "parallel trends identify only a difference, and only for the treated",
     "plot_comparison": "the estimators are compared in a table. Use compare()",
     "influence": "influence values lack the noise of a lone unit. Use cov_params() or t_test()",
@@ -67,7 +70,7 @@ _NOT_OFFERED = {
     **dict.fromkeys(
         ("first_stage", "reduced_form", "compliers", "overid_test"), "it has no instrument"
     ),
-    **dict.fromkeys(("balance", "plot_balance", "plot_overlap", "plot_residuals"), _OF_EACH_CELL),
+    **dict.fromkeys(("plot_balance", "plot_overlap", "plot_residuals"), _OF_EACH_CELL),
     **dict.fromkeys(
         ("predictions", "learner_weights", "outcome_fit", "treatment_fit"), _OF_EACH_CELL
     ),
@@ -137,19 +140,24 @@ class DiDResult(Estimates):
         """Each model's right-hand side as fitted. As options, they give the same estimate."""
         return added.formulas([own.panel.rows.labels for own in self._parts.values()])
 
-    def event_study(self, window: tuple[float, float] | None = None) -> Estimates:
+    def event_study(
+        self, window: tuple[float, float] | None = None, balanced: bool = False
+    ) -> EventStudy:
         """The effect by the number of periods since the treatment began.
 
         Parameters
         ----------
         window : (low, high), optional
             The first and the last event time to show. By default all.
+        balanced : bool
+            Whether to keep only the cohorts that are seen through the whole window, so that the
+            rows do not differ in whom they are for.
 
         Returns
         -------
-        Estimates
-            With rows such as `event_time[0]`. The base period has none. For the simultaneous
-            band, call its `simultaneous()`.
+        EventStudy
+            `Estimates` with rows such as `event_time[0]`, and their `counts`. The base period has
+            no row. For the simultaneous band, call its `simultaneous()`.
 
         Examples
         --------
@@ -161,7 +169,84 @@ class DiDResult(Estimates):
         >>> list(res.event_study((-2, 1)).params.index)
         ['event_time[-2]', 'event_time[0]', 'event_time[1]']
         """
-        return self._averaged(partial(_event_times, window=window), "ATT by event time")
+        rows_of = partial(event_times, window=window, is_balanced=balanced)
+        found = self._averaged(rows_of, "ATT by event time")
+        cohorts = [
+            len({cell.plan.cohort for cell in cells})
+            for analysis in self._parts.values()
+            for cells in rows_of(analysis).values()
+        ]
+        caption = replace(found._caption, counts={**found._caption.counts, "cohorts": cohorts})
+        if balanced:
+            names = self._by_group(_cohorts_in(own, rows_of(own)) for own in self._parts.values())
+            facts = (
+                ("Balanced", f"cohorts {text}")
+                for text in attributed({g: [n] for g, n in names.items()})
+            )
+            caption = replace(caption, facts=(*caption.facts, *facts))
+        return EventStudy(found._inference, caption)
+
+    def sensitivity(
+        self,
+        M: Any = (0.5, 1, 2),
+        event_time: int | None = None,
+        window: tuple[float, float] | None = None,
+        balanced: bool = False,
+        alpha: float = 0.05,
+    ) -> TrendSensitivity:
+        """How far trends may be from parallel, before the interval holds 0.
+
+        Parameters
+        ----------
+        M : number or list
+            Each step of the trend after the base period is at most so many times the largest step
+            before it.
+        event_time : int, optional
+            The one whose effect is bounded. By default it is the overall effect.
+        window, balanced
+            As in `event_study`, whose rows give both the earlier steps and the effect.
+        alpha : float
+            The confidence level is 1 - `alpha`.
+
+        Returns
+        -------
+        TrendSensitivity
+            With `bounds()`, `breakdown` and `plot()`.
+        """
+        check_alpha(alpha)
+        sizes = np.ravel(M)
+        if not (
+            sizes.dtype.kind in "iuf" and len(sizes) and (np.isfinite(sizes) & (sizes >= 0)).all()
+        ):
+            raise TMLEError(f"M must be one or more numbers from 0 up, not {M!r}.")
+        name = next(iter(self._parts.values())).panel.rows.labels.treatment.name
+        if event_time is not None:
+            name = f"event_time[{options.whole_number('event_time', event_time, 0)}]"
+        with computing():
+            trends = {
+                name + suffix: find_trend(own, event_times(own, window, balanced), event_time)
+                for suffix, own in self._parts.items()
+            }
+        return TrendSensitivity(trends, tuple(np.unique(sizes) * 1.0), alpha, self._caption.outcome)
+
+    def robustness(self, alpha: float = 0.05, n_jobs: int | None = None) -> Robustness:
+        """The robustness appendix for this design. It is called as `TMLEResult.robustness` is."""
+        check_alpha(alpha)
+        with computing():
+            return robustness(self, self._parts, alpha, options.read_jobs(n_jobs))
+
+    def balance(self, means: bool = False) -> pd.DataFrame:
+        """How the treated differ from their controls, `before` and `after` weighting.
+
+        Each is a mean over the treated cells, in standard deviations of the controls. With `means`,
+        it also has those of the controls, as `before[0]`, and of the treated, as `before[1]`.
+        """
+        with computing():
+            tables = {suffix: balance_table(own) for suffix, own in self._parts.items()}
+        table = tables.get("")
+        if table is None:
+            table = pd.concat(tables.values(), keys=self.params.index, names=["term"])
+        return table if means else table[["before", "after"]]
 
     def by_cohort(self) -> Estimates:
         """Each cohort's effect over its treated periods, in rows such as `cohort[2007]`."""
@@ -197,14 +282,14 @@ class DiDResult(Estimates):
             return pretrend_test(self._parts)
 
     def compare(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The overall effect by the familiar estimators, on the same cells and nuisance fits.
+        """The overall effect by the familiar estimators.
 
         Returns
         -------
         pandas.DataFrame
-            The columns of `summary_frame`, by estimator. `TWFE` is the regression with two-way
-            fixed effects and the covariates, on all complete rows, with its usual standard error.
-            It has none with one treated unit or one control, where that is far too small.
+            The columns of `summary_frame`, by estimator. `TWFE`, `Imputation` and `Sun-Abraham`
+            are regressions with fixed effects and the covariates, with their usual standard errors.
+            They have none with one treated unit or one control, where those are far too small.
 
         Examples
         --------
@@ -214,7 +299,7 @@ class DiDResult(Estimates):
         >>> df["law"] = df.groupby("sid").lag0.cummax()
         >>> res = tmle_did("l_homicide ~ law", df, unit="sid", time="year")
         >>> list(res.compare().index)
-        ['Unadjusted', 'TWFE', 'G-computation', 'IPW', 'AIPW', 'TMLE']
+        ['Unadjusted', 'TWFE', 'Imputation', 'Sun-Abraham', 'G-computation', 'IPW', 'AIPW', 'TMLE']
         """
         with computing():
             found = {suffix: compare(own) for suffix, own in self._parts.items()}
@@ -223,11 +308,13 @@ class DiDResult(Estimates):
             return frames.comparison(joined, alpha)
 
     def plot_event_study(
-        self, ax: Axes | None = None, alpha: float = 0.05, window: tuple[float, float] | None = None
+        self,
+        ax: Axes | None = None,
+        alpha: float = 0.05,
+        window: tuple[float, float] | None = None,
+        balanced: bool = False,
     ) -> Axes:
-        """Draw `event_study(window)`, with pointwise intervals and the simultaneous band.
-
-        An interval that rests on two to four units can be very wide, and may run past the axis.
+        """Draw `event_study`, with pointwise intervals, the simultaneous band and the counts.
 
         Parameters
         ----------
@@ -235,7 +322,7 @@ class DiDResult(Estimates):
             By default, that of a new figure.
         alpha : float
             The confidence level is 1 - `alpha`.
-        window : (low, high), optional
+        window, balanced
             As in `event_study`.
 
         Returns
@@ -253,25 +340,42 @@ class DiDResult(Estimates):
         'Effect on l_homicide'
         """
         parts = self._parts.values()
-        rows = (_event_times(own, window).values() for own in parts)
+        rows = (event_times(own, window, balanced).values() for own in parts)
         times = self._by_group(
             np.array([cells[0].plan.event_time for cells in own]) for own in rows
         )
-        inference, base = self.event_study(window)._inference, -1 - next(iter(parts)).anticipation
+        study, base = self.event_study(window, balanced), -1 - next(iter(parts)).anticipation
         with computing():
-            return plot_event_study(inference, times, base, self._caption.outcome, ax, alpha)
+            return plot_event_study(study._inference, times, base, study._caption, ax, alpha)
 
     def _averaged(self, rows_of: Callable[[DidAnalysis], _Rows], estimand: str) -> Estimates:
-        inferences, notes = {}, []
+        inferences, notes, counts = {}, [], []
         with computing():
             for suffix, analysis in self._parts.items():
                 found = analysis.averaged(rows := rows_of(analysis))
+                counts += found.treated.tolist()
                 cells, inferences[suffix] = list(chain(*rows.values())), found.inference
                 notes.append([*lone_notes(analysis, cells, found), *few_units_notes(analysis)])
             inference = _joined(inferences)
         said = tuple(attributed(self._by_group(notes)))
         caption = self._caption.derived(estimand, report.base_fact(analysis), notes=said)
-        return Estimates(inference, replace(caption, title=self._caption.title))
+        return Estimates(
+            inference, replace(caption, title=self._caption.title, counts={"treated": counts})
+        )
+
+
+class EventStudy(Estimates):
+    """What `DiDResult.event_study` returns."""
+
+    @property
+    def counts(self) -> pd.DataFrame:
+        """For each row, the number of `treated` units or clusters, and of `cohorts`."""
+        return pd.DataFrame(self._caption.counts, self.params.index)
+
+
+def _cohorts_in(analysis: DidAnalysis, rows: _Rows) -> str:
+    cohorts = np.unique([cell.plan.cohort for cells in rows.values() for cell in cells])
+    return analysis.panel.periods.listed(cohorts)
 
 
 def _joined(by_suffix: Mapping[str, Inference]) -> Inference:
@@ -292,19 +396,3 @@ def _each_cell(analysis: DidAnalysis) -> _Rows:
         f"cohort[{names[cell.plan.cohort]}]:period[{names[cell.plan.period]}]": [cell]
         for cell in analysis.cells
     }
-
-
-def _event_times(analysis: DidAnalysis, window: tuple[float, float] | None) -> _Rows:
-    rows = analysis.event_times()
-    if window is None:
-        return rows
-    ends = list(window) if isinstance(window, list | tuple) else []
-    if len(ends) != 2 or not all(isinstance(end, Real) for end in ends):
-        raise TMLEError(f"window must be two event times, such as (-3, 3), not {window!r}.")
-    times = {name: cells[0].plan.event_time for name, cells in rows.items()}
-    if kept := {name: rows[name] for name, time in times.items() if ends[0] <= time <= ends[1]}:
-        return kept
-    raise TMLEError(
-        f"window={window!r} holds no row. The event times run from {min(times.values())} to "
-        f"{max(times.values())}, without the base period."
-    )

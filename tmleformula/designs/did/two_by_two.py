@@ -1,8 +1,9 @@
 """The difference in differences of one treated group and its controls, over two periods.
 
 In a panel the outcome is each unit's change, and there are two arms. Repeated cross-sections have
-four: each group in each period. The effect is the last arm's plain mean, less what the other arms'
-means would be in its population. Nothing here knows of cohorts.
+four: each group in each period. A triple difference doubles either, by eligibility. The effect is
+the last arm's plain mean, less what the other arms' means would be in its population. Nothing here
+knows of cohorts.
 """
 
 from __future__ import annotations
@@ -33,7 +34,10 @@ from tmleformula.targeting.means import (
 )
 
 # How the arms' means enter the effect, by the number of arms.
-SIGNS = {2: np.array([-1.0, 1.0]), 4: np.array([1.0, -1.0, -1.0, 1.0])}
+SIGNS = {
+    n: (-1.0) ** np.array([(n - 1 - arm).bit_count() for arm in range(n)]) for n in (1, 2, 4, 8)
+}
+MIN_PER_COEFFICIENT = 5  # With fewer in an arm, the propensity's slopes are shrunk.
 MODELS_USED = {
     "Unadjusted": (),
     "G-computation": ("outcome",),
@@ -47,7 +51,9 @@ _ROUNDING = 1e-9  # An arm whose outcomes span less of their whole range is cons
 
 def tasks(sample: Sample, options: Options) -> list[Task]:
     """Each arm but the last has an outcome model of its own, so effects may vary freely."""
-    found = [model_treatment(sample)] if sample.treatment_design.width > 1 else []
+    width = sample.treatment_design.width
+    is_small = bool(sample.arm_totals().min() < MIN_PER_COEFFICIENT * width)
+    found = [replace(model_treatment(sample), shrinks=is_small)] if width > 1 else []
     for arm in range(sample.n_arms - 1):
         is_own = sample.arm == arm
         varies = np.ptp(sample.outcome[is_own]) > _ROUNDING * np.ptp(sample.outcome)

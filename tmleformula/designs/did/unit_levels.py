@@ -107,8 +107,11 @@ def _fit_slopes(cell: Sample, units: Array) -> GLM:
     """
     covariates, ones = cell.outcome_design, np.ones(cell.n_rows)
     dummies = level_dummies(units)
-    shared = (ones[None], dummies, *covariates.times(cell.arm % 2).parts)
-    columns = (covariates.columns[0], *[Column("unit", "unit")] * dummies.width)
+    trends = 1.0 * (
+        cell.arm == np.arange(3, cell.n_arms - 1, 2)[:, None]
+    )  # In a triple difference.
+    shared = (np.vstack([ones, trends]), dummies, *covariates.times(cell.arm % 2).parts)
+    columns = (covariates.columns[0], *[Column("unit", "unit")] * (len(trends) + dummies.width))
     arms = (covariates.parts, covariates.times(0 * ones).parts)
     task = replace(
         model_outcome(cell, Gaussian()),

@@ -14,6 +14,8 @@ from tmleformula.inference.estimate import Estimate, Rule
 from tmleformula.nuisance.fit import Fits
 from tmleformula.nuisance.task import Task
 from tmleformula.sample.record import Sample
+from tmleformula.sample.small_levels import find_tiny_factors
+from tmleformula.sample.without import design_without
 from tmleformula.study.contract import Options, StudyDesign
 from tmleformula.study.estimands import ESTIMANDS
 
@@ -67,6 +69,10 @@ def tasks(sample: Sample, options: Options) -> list[Task]:
         weights=first.weights if varies.all() else first.weights * varies[sample.arm],
         supplies=varies,
     )
+    if sample.trial and (first.is_class or not varies.all()):
+        # Its propensity is known, so it can do without blocks that are too small to learn.
+        tiny = {factor.term for factor in find_tiny_factors(first.design)} & {sample.trial.term}
+        first = replace(first, design=design_without(first.design, tiny)) if tiny else first
     return [*base.tasks(sample, options), first]
 
 

@@ -24,6 +24,7 @@ from tmleformula.study.contract import Options
 from tmleformula.study.run import Run
 
 _MOST_VALUES = 2**25  # Instruments times rows, in an array of 270 MB.
+_ANGLES = 16
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,11 @@ def overidentification(analysis: Analysis) -> JointTest:
 
 
 def hansen(run: Run) -> tuple[float, int]:
-    """The least of the two-step GMM objective, and its degrees of freedom."""
+    """The least of the GMM objective, and its degrees of freedom.
+
+    Its weights are those of 2SLS's residuals under plain GLMs. Else they are continuously updated,
+    as weak instruments would bias those.
+    """
     sample, fits = run.sample, run.nuisances.repeats[0]
     if sample.instruments is None or (count := index_in(fits).count) < 2:
         raise TMLEError("The over-identification test needs two or more instruments.")
@@ -140,11 +145,33 @@ def hansen(run: Run) -> tuple[float, int]:
     z, plain = _columns(sample).values * sample.weights, index_in(fits).plain * sample.weights
     basis = find_basis(sample.treatment_design, sample.weights)
     outcome, treatment = basis.residuals(np.array([sample.outcome, sample.uptake]), sample.weights)
-    scores = z * (outcome - treatment * (plain @ outcome) / (plain @ treatment))
-    units, n_rows = sample.units, sample.n_rows
-    covariance = units.covariance([scores * n_rows] * len(units.partitions))
-    if units.design.strata is None:
-        covariance *= 1 - 1 / min(units.counts)
-    precision, top, bottom = _precision(covariance), z @ outcome, z @ treatment
-    left = top - bottom * (bottom @ precision @ top) / (bottom @ precision @ bottom)
-    return float(left @ precision @ left), count - 1
+    units, n_rows, totals = sample.units, sample.n_rows, np.array([z @ outcome, z @ treatment])
+    factor = n_rows**2 * (1 if units.design.strata is not None else 1 - 1 / min(units.counts))
+    slope = (plain @ outcome) / (plain @ treatment)
+    errors = outcome - slope * treatment
+    if run.options.learning.is_plain:
+        precision = _precision(units.covariance([z * errors] * len(units.partitions)) * factor)
+        top, bottom = totals
+        left = top - bottom * (bottom @ precision @ top) / (bottom @ precision @ bottom)
+        return float(left @ precision @ left), count - 1
+    scale = errors.std() / treatment.std()
+    scores = np.vstack([z * errors, z * (scale * treatment)])
+    covariance = units.covariance([scores] * len(units.partitions)) * factor
+    return _least_updated(scores.sum(axis=1), covariance), count - 1
+
+
+def _least_updated(totals: Array, covariance: Array) -> float:
+    """Over the mixes of two sets of moments, each judged by its own covariance."""
+    from scipy.optimize import minimize_scalar
+
+    def objective(angle: float) -> float:
+        mix = np.array([np.cos(angle), np.sin(angle)])
+        size = len(totals) // 2
+        own = np.einsum("a,aibj,b->ij", mix, covariance.reshape(2, size, 2, size), mix)
+        left = mix @ totals.reshape(2, size)
+        return float(left @ _precision(own) @ left)
+
+    step = np.pi / _ANGLES
+    best = min(np.arange(_ANGLES) * step, key=objective)
+    found = minimize_scalar(objective, bounds=(best - step, best + step), options={"xatol": 1e-7})
+    return min(float(found.fun), objective(best))

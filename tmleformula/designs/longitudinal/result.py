@@ -18,6 +18,7 @@ from tmleformula.designs.longitudinal.analysis import (
     compare,
 )
 from tmleformula.designs.longitudinal.describe import describe, overlap_warning, short_caption
+from tmleformula.designs.longitudinal.robustness import robustness
 from tmleformula.errors import TMLEError
 from tmleformula.inference.intervals import check_alpha
 from tmleformula.inference.sources import FromInfluence
@@ -25,6 +26,7 @@ from tmleformula.parallel import computing
 from tmleformula.report import frames, plots
 from tmleformula.report.caption import Caption
 from tmleformula.results.estimates import Estimates
+from tmleformula.results.robustness.table import Robustness
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -164,6 +166,12 @@ class LongitudinalResult(StrategyCurves):
         check_estimand(analysis.reading.cohort, asked)
         with computing():
             return self._of(replace(analysis, options=asked))
+
+    def robustness(self, alpha: float = 0.05, n_jobs: int | None = None) -> Robustness:
+        """The robustness appendix for this design. It is called as `TMLEResult.robustness` is."""
+        check_alpha(alpha)
+        with computing():
+            return robustness(self, self._analyses[0], alpha, options.read_jobs(n_jobs))
 
     def support(self) -> pd.DataFrame:
         """How many follow each strategy, in every period up to the last of `times`.

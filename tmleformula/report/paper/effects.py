@@ -41,6 +41,7 @@ class _Kind:
     ratio: str | None
     factor: float = 1.0
     person_time: str | None = None  # Its column, for a rate.
+    units: tuple[str, str] = ("", "")  # Of the printed means, and of their difference.
 
     @property
     def is_risk(self) -> bool:
@@ -54,6 +55,7 @@ class _Row:
     numbers: pd.Series[float]
     cells: tuple[str, ...]
     remark: str = ""  # After its label.
+    unit: str = ""  # After its measure's name.
 
 
 def effect_table(analyses: Sequence[Analysis], alpha: float) -> PaperTable:
@@ -73,8 +75,10 @@ def effect_table(analyses: Sequence[Analysis], alpha: float) -> PaperTable:
         section, measure, arm = row.keys
         lines += [Line(section)] * (section != last[0])
         depth = int(bool(section))
-        lines += [Line(measure, ("",) * 4, depth)] * (bool(arm) and (section, measure) != last)
-        lines.append(Line((arm or measure) + row.remark, row.cells, depth + bool(arm)))
+        lines += [Line(measure + row.unit, ("",) * 4, depth)] * (
+            bool(arm) and (section, measure) != last
+        )
+        lines.append(Line((arm or measure + row.unit) + row.remark, row.cells, depth + bool(arm)))
         last = section, measure
     index = pd.MultiIndex.from_tuples(
         [row.keys for row in rows], names=["section", "measure", "arm"]
@@ -110,16 +114,18 @@ def _rows(analysis: Analysis, outcome: str, alpha: float, notes: dict[str, None]
             tallies = _tallies(run.sample, seen.values, kind, analysis, notes)
             for title, (text, observed) in zip(titles, tallies, strict=True):
                 numbers = next(means)[1].drop(["statistic", "p_value"]).reindex(_COLUMNS)
+                if kind.person_time:  # Its limits are made on the log scale.
+                    ends, rate = ["conf_low", "conf_high"], numbers["estimate"]
+                    numbers[ends] = rate * np.exp(numbers[ends] / rate - 1)
                 cells = (text, *estimate_cells(numbers, kind.factor))
-                yield _Row((section, kind.mean, title), observed, numbers, cells)
+                yield _Row((section, kind.mean, title), observed, numbers, cells, "", kind.units[0])
             differences = []
             for title, arm in product(measures, against):
                 numbers = next(contrasts[title])[1]
                 differences += [numbers] * (title == kind.difference)
-                factor = kind.factor if title == kind.difference else 1.0
-                yield _Row(
-                    (section, title, arm), {}, numbers, ("", *estimate_cells(numbers, factor))
-                )
+                factor, unit = (kind.factor, kind.units[1]) if title == kind.difference else (1, "")
+                cells = ("", *estimate_cells(numbers, factor))
+                yield _Row((section, title, arm), {}, numbers, cells, "", unit)
             for arm, difference in zip(against, differences, strict=True) if kind.is_risk else ():
                 yield _needed_to_treat((section, "Number needed to treat", arm), difference, notes)
 
@@ -148,7 +154,7 @@ def _estimates(analysis: Analysis, name: str, alpha: float, notes: dict[str, Non
 def _kind(analysis: Analysis) -> _Kind:
     sample = analysis.study.sample
     if sample.is_binary:
-        return _Kind("Risk, %", "Risk difference, % points", "Risk ratio", 100)
+        return _Kind("Risk", "Risk difference", "Risk ratio", 100, units=(", %", ", % points"))
     quotient = analysis.study.roles.outcome.core().tree()
     is_quotient = isinstance(quotient, ast.BinOp) and isinstance(quotient.op, ast.Div)
     time = column_of(quotient.right) if is_quotient and isinstance(quotient, ast.BinOp) else None
@@ -159,7 +165,7 @@ def _kind(analysis: Analysis) -> _Kind:
     rate = np.average(sample.outcome, weights=sample.observed_weights)
     factor = 10 ** int(np.clip(np.ceil(-np.log10(rate)), 0, 9))
     per = f"per {factor:,} {time}" if factor > 1 else f"per unit of {time}"
-    return _Kind(f"Rate {per}", "Rate difference", "Rate ratio", factor, time)
+    return _Kind("Rate", "Rate difference", "Rate ratio", factor, time, (f" {per}", f" {per}"))
 
 
 def _tallies(
@@ -170,10 +176,10 @@ def _tallies(
         rows = (sample.arm == arm) & (sample.observed_weights > 0)
         own, size = values[rows], float(np.count_nonzero(rows))
         if kind.is_risk:
-            notes["Observed: events / N."] = None
+            notes["A risk is beside its events / N."] = None
             yield f"{own.sum():,.0f} / {size:,.0f}", {"n": size, "events": own.sum()}
         elif kind.person_time:
-            notes[f"Observed: events / total {kind.person_time} (N)."] = None
+            notes[f"A rate is beside its events / total {kind.person_time} (N)."] = None
             whole = analysis.study.sample
             times = whole.weights[sample.units.places_in(whole.units)][rows]
             times = times * analysis.study.mean_weight
@@ -181,7 +187,7 @@ def _tallies(
             total = rounded(times.sum(), times.sum(), 4)
             yield f"{own @ times:,.0f} / {total} ({size:,.0f})", observed
         else:
-            notes["Observed: mean (N)."] = None
+            notes["A mean is beside the observed one (N)."] = None
             mean = float(np.average(own, weights=sample.weights[rows]))
             yield f"{rounded(mean, values.std() / 5)} ({size:,.0f})", {"n": size, "mean": mean}
 

@@ -51,7 +51,7 @@ def _rows(findings: Findings, inference: Inference, alpha: float) -> Iterator[_R
     numbers = (row for _, row in table.iterrows())
     for term in findings.terms:
         if depth:
-            yield _Row(readable(term), 0)
+            yield _Row(readable(term) + f", against {findings.titles[0]}" * ("[T." in term), 0)
         for variable, levels in groupby(findings.subgroups, lambda own: own.variable):
             if variable:
                 yield _Row(readable(variable), depth, p_value=findings.p_values[term, variable])

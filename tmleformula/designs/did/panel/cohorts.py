@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
-from tmleformula.errors import DataError, listed, shortened
+from tmleformula.errors import DataError, counted, listed, shortened
 from tmleformula.formula.expression import quoted
 from tmleformula.formula.factors import Categories
 from tmleformula.formula.quoting import as_code, literal
@@ -21,6 +21,7 @@ from tmleformula.sample.reference import choose_reference
 
 UNKNOWN = -1  # The cohort of a row that lacks its treatment, its unit or its period.
 _LARGEST_GROUP_CODE = 9  # Groups are coded by single digits.
+_STRAY_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,10 @@ def read_cohorts(treatment: Read, name: str, layout: Layout) -> Cohorts:
         codes, values = layout.periods.matched(codes, values)
     varying = None if layout.unit is None else varying_unit(codes, layout.unit.codes, is_known)
     if truths is None:
+        _check_no_strays(codes, values, name, layout, varying)
         _check_one_value_per_unit(codes, values, name, layout, varying)
         _check_not_group_codes(values, name, layout.periods)
+        _check_are_periods(values, name, layout.periods)
         by_value = _first_periods(values, name, layout)
         cohort = np.append(by_value.codes, layout.never)[codes]
         return replace(by_value, codes=np.where(is_placed, cohort, UNKNOWN))
@@ -157,6 +160,51 @@ def _check_not_group_codes(values: pd.Index[Any], name: str, periods: Periods) -
             f"The treatment {name} holds {listed(shown)}, which could be groups or first treated "
             f"periods. For groups, write {', or '.join(choices)}. For periods, add "
             f"{_LARGEST_GROUP_CODE + 1} both to it and to {periods.column}."
+        )
+
+
+def _check_no_strays(
+    codes: Array, values: pd.Index[Any], name: str, layout: Layout, varying: int | None
+) -> None:
+    """Refuse a column that is 0 or 1 in all but a few rows."""
+    if values.dtype.kind not in "iuf" or not {0, 1} < set(values):
+        return
+    is_other = np.append(~values.isin([0, 1]), False)
+    is_stray = is_other[codes] & layout.is_placed
+    may_be_cohorts = varying is None and values[is_other[:-1]].isin(layout.periods.values).all()
+    if 0 < is_stray.mean() <= _STRAY_SHARE and not may_be_cohorts:
+        row = int(is_stray.argmax())
+        who = "" if layout.unit is None else f" for {layout.who(layout.unit.codes[row])}"
+        raise DataError(
+            f"The treatment {name} is 0 or 1 in all but {counted(is_stray.sum(), 'row')}. It is "
+            f"{level_name(values[codes[row]])}{who} in {layout.periods.names[layout.period[row]]}. "
+            "Correct such values, or set them to NaN."
+        )
+
+
+def _check_are_periods(values: pd.Index[Any], name: str, periods: Periods) -> None:
+    """Refuse numbers that would be read as first treated periods, and may be codes or doses."""
+    if not periods.are_numbers or values.dtype.kind not in "iuf":
+        return
+    found, first = np.sort(values[np.isfinite(values) & (values != 0)]), periods.values[0]
+    reading = f"The treatment {name} is read as the first treated period"
+    # Nobody is treated before year 0, or in the year 999.
+    if len(early := found[(found < first / 2) & ((found < 0) | (first > 100))]) and first >= 0:
+        column = f"data[{literal(name)}]"
+        raise DataError(
+            f"{reading}, and holds {listed(map(level_name, early))}, long before "
+            f"{periods.column} = {periods.names[0]}. If that means never, write {column} = "
+            f"{column}.mask({column} <= {level_name(early[-1])}). If it is a dose or a group, "
+            "give the period in which the treatment began."
+        )
+    counts_from_one = 1 < len(found) != len(periods) and (found == np.arange(len(found)) + 1).all()
+    are_fractions = 2 * (found % 1 > 0).sum() > len(found) and (periods.values % 1 == 0).all()
+    if first in (0, 1) and (counts_from_one or are_fractions):
+        raise DataError(
+            f"{reading}, but its values {listed(map(level_name, found))} may be doses or groups. "
+            f"For those, give the period in which the treatment began, or write "
+            f"I(({as_code(name)} > 0) * g) if that was g for all. If they are periods, add "
+            f"{_LARGEST_GROUP_CODE + 1} to {periods.column}, and to {name} where it is not 0."
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ import pandas as pd
 
 from tmleformula.arrays import Array
 from tmleformula.designs.did.panel.cohorts import UNKNOWN, Layout, read_cohorts, varying_unit
-from tmleformula.designs.did.panel.record import Panel
+from tmleformula.designs.did.panel.eligibility import read_eligible, split_by_eligibility
+from tmleformula.designs.did.panel.record import Panel, is_frozen
 from tmleformula.designs.did.panel.sampling import design_of_units, without_periods_as_clusters
 from tmleformula.designs.did.panel.waves import notes_on_gaps
 from tmleformula.errors import DataError, FormulaError, counted, listed
@@ -20,7 +22,7 @@ from tmleformula.formula.factors import Categories
 from tmleformula.formula.matrix import DesignBuilder
 from tmleformula.formula.quoting import literal
 from tmleformula.formula.roles import ARM
-from tmleformula.formula.terms import columns_of, label
+from tmleformula.formula.terms import Term, columns_of, label, ordered
 from tmleformula.inference.units import Grouping, SamplingDesign, Units
 from tmleformula.sample import variables
 from tmleformula.sample.build import Groups, wording_of
@@ -30,9 +32,6 @@ from tmleformula.sample.record import Labels, Sample
 from tmleformula.sample.sampling import read_units, row_weights
 from tmleformula.sample.settle import Settled
 
-# The last arm is always the treated cohort, in the period whose effect is wanted.
-_PANEL_ARMS = ("control", "treated")
-_SECTION_ARMS = ("control in the base period", "control", "treated in the base period", "treated")
 # If no more of the unit-periods than this have several rows, the table was meant as a panel.
 _SHARE_OF_SLIPS = 0.2
 _SHARE_THAT_RETURNS = 0.5
@@ -40,6 +39,7 @@ _SHARE_THAT_RETURNS = 0.5
 
 def read_panel(settled: Settled, time_dtype: Any, anticipation: int, *, for_glm: bool) -> Panel:
     """From a table that was settled with the extras "time" and "unit", and with its gaps kept."""
+    written, settled = settled.roles, _without_the_time_in_products(settled)
     _check_roles(settled)
     name, time = settled.roles.treatment.label, settled.extras["time"]
     periods, period = read_periods(time.whole, time.name, time_dtype)
@@ -63,6 +63,10 @@ def read_panel(settled: Settled, time_dtype: Any, anticipation: int, *, for_glm:
     if not is_declared:
         unit = _recurring_clusters(replace(settled, extras=sampling), period, cohort)
         layout = replace(layout, unit=unit)
+    eligible = read_eligible(settled)
+    if unit is not None and eligible is not None:
+        unit, sampling = split_by_eligibility(unit, settled.extras["triple"], sampling)
+        layout = replace(layout, unit=unit)
     grid, own_unit = None, None
     if unit is not None:
         own_unit = replace(unit, codes=unit.codes[kept])
@@ -81,8 +85,15 @@ def read_panel(settled: Settled, time_dtype: Any, anticipation: int, *, for_glm:
         assert own_unit is not None
         design = design_of_units(read_units(replace(settled, extras=sampling)).design, layout)
         drawn, index = own_unit.codes, own_unit.labels
+    if grid is None and (frozen := [t for _, t in settled.roles.terms() if is_frozen(label(t))]):
+        raise FormulaError(
+            f"{label(frozen[0])} needs a panel, and these rows are cross-sections. For a state's "
+            "earlier value, make a column that holds it in all of the state's rows."
+        )
     return Panel(
-        rows=_rows(settled, _SECTION_ARMS if grid is None else _PANEL_ARMS, for_glm),
+        rows=_rows(
+            settled, _arms(is_panel=grid is not None, is_triple=eligible is not None), for_glm
+        ),
         periods=periods,
         period=period,
         cohort=cohort,
@@ -96,6 +107,18 @@ def read_panel(settled: Settled, time_dtype: Any, anticipation: int, *, for_glm:
         within_units=grid is None and _mostly_return(own_unit, period, cohort != UNKNOWN),
         reading=cohorts.reading,
         notes=(*notes_on_gaps(settled, layout, is_panel=grid is not None), *notes, *sampling_notes),
+        roles=written,
+        eligible=eligible,
+        triple="" if eligible is None else settled.extras["triple"].name,
+    )
+
+
+def _arms(*, is_panel: bool, is_triple: bool) -> tuple[str, ...]:
+    """The last is always the treated cohort's eligible, in the period whose effect is wanted."""
+    eligibility = ("ineligible ", "") if is_triple else ("",)
+    periods = ("",) if is_panel else (" in the base period", "")
+    return tuple(
+        e + group + when for group, e, when in product(("control", "treated"), eligibility, periods)
     )
 
 
@@ -114,6 +137,30 @@ def subgroups(panel: Panel, groups: Groups | None) -> Iterator[Panel]:
     for group, rows in enumerate(groups.rows()):
         own = panel.take(rows)
         yield replace(own, rows=replace(own.rows, labels=groups.labels(own.rows.labels, group)))
+
+
+def _without_the_time_in_products(settled: Settled) -> Settled:
+    """Each pair of periods has its own models, so every term is multiplied by the time already."""
+    time, unit = settled.extras["time"].name, settled.extras.get("unit")
+
+    def without(terms: tuple[Term, ...] | None) -> tuple[Term, ...] | None:
+        found = []
+        for term in terms or ():
+            others = tuple(factor for factor in term if factor.columns != (time,))
+            if unit and others != term and columns_of(others) == (unit.name,):
+                raise FormulaError(
+                    f"The term {label(term)} gives each unit its own trend, which no control could "
+                    "then tell. To allow for trends that differ, see sensitivity()."
+                )
+            found.append(others or term)
+        return terms and ordered(found)
+
+    roles = settled.roles
+    models: dict[str, Any] = {
+        name: without(getattr(roles, name))
+        for name in ("covariates", "outcome_model", "treatment_model")
+    }
+    return replace(settled, roles=replace(roles, **models))
 
 
 def _check_roles(settled: Settled) -> None:
@@ -249,7 +296,7 @@ def _rows(settled: Settled, arms: tuple[str, ...], for_glm: bool) -> Sample:
             weights=None if weights is None else weights.name,
             wording=wording_of(roles, models),
         ),
-        units=Units(SamplingDesign(table.n_rows)),
+        units=Units(SamplingDesign(len(settled.index)), settled.rows),
         weights=row_weights(settled),
         outcome=outcome,
         outcome_values=(),  # Trends are parallel on the outcome's own scale, even for 0 and 1.

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tmleformula.arrays import Array
+from tmleformula.design_matrix import Column
+from tmleformula.formula.roles import Roles
 from tmleformula.inference.units import Grouping, SamplingDesign, Units
 from tmleformula.sample.periods import Periods
 from tmleformula.sample.record import Sample
@@ -19,7 +23,7 @@ from tmleformula.sample.record import Sample
 class Panel:
     """`period`, `cohort`, `drawn` and the codes of `unit` have a value for each of `rows`."""
 
-    rows: Sample  # The long table's settled rows. Their arms and units mean nothing yet.
+    rows: Sample  # The long table's settled rows. Their arms mean nothing yet.
     periods: Periods
     period: Array
     cohort: Array  # The first treated period, or `never`, or UNKNOWN.
@@ -33,6 +37,33 @@ class Panel:
     within_units: bool  # Whether these are cross-sections, in which each unit has its own level.
     reading: str  # How the treatment's column was understood.
     notes: tuple[str, ...]
+    roles: Roles  # As the user wrote them.
+    eligible: Array | None = None  # For a triple difference, whether each row is.
+    triple: str = ""  # Its column.
+    cohort_slopes: Array | None = None  # Of each cohort's log odds: (cohorts, columns)
+
+    @property
+    def n_parts(self) -> int:
+        """The arms in each group: by eligibility, and then in cross-sections by period."""
+        return self.rows.n_arms // 2
+
+    @cached_property
+    def changing(self) -> frozenset[Column]:
+        """The models' dense columns that change within some unit, and that are not frozen."""
+        if self.grid is None:
+            return frozenset()
+        some_row = self.grid.max(axis=0)[self.drawn]
+        columns = {
+            column: values
+            for design in (self.rows.outcome_design, self.rows.treatment_design)
+            for column, values in design.dense_covariates()
+            if not is_frozen(column.term)
+        }
+        return frozenset(
+            column
+            for column, values in columns.items()
+            if ((values != values[some_row]) & (self.cohort >= 0)).any()
+        )
 
     def cohort_name(self, cohort: int) -> str:
         return self.late[cohort] if cohort in self.late else self.periods.names[cohort]
@@ -48,6 +79,7 @@ class Panel:
             cohort=self.cohort[rows],
             unit=self.unit and replace(self.unit, codes=self.unit.codes[rows]),
             drawn=self.drawn[rows],
+            eligible=None if self.eligible is None else self.eligible[rows],
             grid=None if self.grid is None else places[self.grid],
         )
 
@@ -64,7 +96,8 @@ class TwoPeriods:
 
     rows: Array  # Of the panel. For a change, the earlier one, which gives the covariates.
     outcome: Array
-    is_base: Array | None  # None for changes.
+    part: Array  # Which of its group's arms each is in.
+    later: Array | None = None  # For a change, its other row.
 
 
 def two_periods(panel: Panel, cohorts: Array, base: int, period: int) -> TwoPeriods:
@@ -75,11 +108,23 @@ def two_periods(panel: Panel, cohorts: Array, base: int, period: int) -> TwoPeri
         rows = rows[is_wanted[panel.cohort[rows]]]
         if panel.within_units:
             rows = rows[_is_seen_in_both(panel, rows, base)]
-        return TwoPeriods(rows, outcome[rows], panel.period[rows] == base)
+        is_later = panel.period[rows] != base
+        return TwoPeriods(rows, outcome[rows], 2 * _eligibility(panel, rows) + is_later)
     start, end = panel.grid[base], panel.grid[period]
     units = np.flatnonzero((start >= 0) & (end >= 0) & is_wanted[panel.cohort[start]])
     start, end = start[units], end[units]
-    return TwoPeriods(start if base < period else end, outcome[end] - outcome[start], None)
+    earlier, later = (start, end) if base < period else (end, start)
+    return TwoPeriods(earlier, outcome[end] - outcome[start], _eligibility(panel, earlier), later)
+
+
+def _eligibility(panel: Panel, rows: Array) -> Array:
+    is_eligible = np.zeros(len(rows), bool) if panel.eligible is None else panel.eligible[rows]
+    return is_eligible.view(np.int8)
+
+
+def is_frozen(term: str) -> bool:
+    """Whether a term is taken as it was at the start of a change."""
+    return re.search(r"(?<![\w.`])baseline\(", term) is not None
 
 
 def _is_seen_in_both(panel: Panel, rows: Array, base: int) -> Array:

@@ -51,6 +51,7 @@ class Reading:
     horizons: tuple[int, ...]  # Counted from that one.
     groups: Groups | None  # Its codes are the units'.
     notes: tuple[str, ...]
+    roles: Roles
 
     @cached_property
     def cohort(self) -> Cohort:
@@ -181,6 +182,7 @@ def _reading(
         tuple(own - first for own in horizons),
         read_groups(of_units, request.by),
         tuple(notes),
+        roles,
     )
 
 

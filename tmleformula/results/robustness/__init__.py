@@ -1,0 +1,1 @@
+"""A robustness appendix: the main estimate, and then the same under other choices."""
