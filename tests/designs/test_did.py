@@ -31,7 +31,9 @@ def simulated(formula="y ~ first | x + z", data=SIMULATED, **options):
 
 @cache
 def analytic(formula):
-    return states(formula, vcov="hc0", treatment_model="1")
+    # R had their float32 digits. A term would round those to decimals, but not in another unit.
+    as_stored = CASTLE.assign(**CASTLE[["unemployrt", "poverty"]].astype(float) / 7)
+    return states(formula, as_stored, vcov="hc0", treatment_model="1")
 
 
 def assert_matches_r(estimate, error, expected, n, rows=slice(None), rtol=1e-7):

@@ -19,7 +19,7 @@ from tmleformula.nuisance.leave_out import LeftOut
 _MAX_LEVERAGE = 0.75  # So that a category with one row cannot divide by zero.
 # A row's score moves its own weight, and so seems to cancel part of its own residual. Leaving
 # that term in covers too little under fixed effects, and taking all of it out too much.
-_OWN_TERM_REMOVED = 0.5
+OWN_TERM_REMOVED = 0.5
 _ROUNDING = 1e-9  # A share of a sum that counts as none.
 
 
@@ -35,9 +35,9 @@ def sandwich(average: Average, n_rows: int, vcov: str) -> Array:
     power = _power(average) if vcov == "hc3" else 0.0
     for model in (model for model in models if power and not model.is_stand_in):
         hats, own_moves = model.leverages()
-        kept[model] = _one_less(hats)
+        kept[model] = one_less(hats)
         if own_moves is not None:
-            shifts[model] = own_moves * (-_OWN_TERM_REMOVED / kept[model] ** power)
+            shifts[model] = own_moves * (-OWN_TERM_REMOVED / kept[model] ** power)
 
     last, residuals = _sums_of(average), _sums_of(average, only_residuals=True)
     by_step = {step.unknown: _sums_of_step(step) for step in steps}
@@ -211,8 +211,8 @@ def _correct_step(sums: Sums, factors: Array, power: float) -> Array:
 
     def correct(rows: slice) -> None:
         shares = slopes[:, rows] * inverses
-        sums.values[:, rows] *= factors[rows] / _one_less(shares) ** power
-        kept[rows] = _one_less(shares.sum(axis=0) / np.maximum((shares != 0).sum(axis=0), 1))
+        sums.values[:, rows] *= factors[rows] / one_less(shares) ** power
+        kept[rows] = one_less(shares.sum(axis=0) / np.maximum((shares != 0).sum(axis=0), 1))
 
     map_blocks(correct, len(kept), max(2 * BLOCK_ROWS // len(slopes), 1024))
     return kept
@@ -236,7 +236,7 @@ def _factor(sources: Sequence[Source], kept: Mapping[Source, Array], power: floa
     return np.asarray(product**-power)
 
 
-def _one_less(leverages: Array) -> Array:
+def one_less(leverages: Array) -> Array:
     return np.asarray(1 - leverages.clip(0, _MAX_LEVERAGE))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tmleformula.arrays import Array, sum_blocks
+from tmleformula.arrays import BLOCK_ROWS, Array, sum_blocks
 from tmleformula.design_matrix import Design
 from tmleformula.formula.roles import Surv
 from tmleformula.inference.units import Units
@@ -136,11 +136,14 @@ class Sample:
     def arm_totals(self, values: Array | None = None) -> Array:
         """Each arm's sum of values, or count of rows."""
 
+        if self.n_rows <= BLOCK_ROWS:
+            return np.bincount(self.arm, values, self.n_arms)
+
         def totals(rows: slice) -> list[Array]:  # By blocks, as bincount copies to wider types.
             own = None if values is None else values[rows]
             return [np.bincount(self.arm[rows], own, self.n_arms)]
 
-        return sum_blocks(totals, self.n_rows)[0] if self.n_rows else np.zeros(self.n_arms)
+        return sum_blocks(totals, self.n_rows)[0]
 
     @cached_property
     def factors(self) -> list[Factor]:

@@ -94,7 +94,9 @@ def weigh(sample: Sample, fits: Fits, population: Population, bound: float | Non
     """Without a fit for the treatment or for missingness, that probability is 1."""
     n_arms, shape = sample.n_arms, (sample.n_arms, sample.n_rows)
     floors = (
-        _floors(sample, population.divides(n_arms)) if bound is None else np.full(n_arms, bound)
+        default_floors(sample, population.divides(n_arms))
+        if bound is None
+        else np.full(n_arms, bound)
     )
     propensity = _propensity(sample, fits, population)
     formulas = _formulas(sample, fits, propensity, population, floors)
@@ -165,7 +167,7 @@ def _propensity(sample: Sample, fits: Fits, population: Population) -> Operand:
     return where(sample.has_counterpart(), predicted(fit), certain)
 
 
-def _floors(sample: Sample, divides: Array) -> Array:
+def default_floors(sample: Sample, divides: Array) -> Array:
     """min(5 / (sqrt(n) ln n), s / 5), where s is the mean of the probability that is floored."""
     totals = sample.arm_totals(sample.weights)
     observed = totals if sample.observed is None else sample.arm_totals(sample.observed_weights)

@@ -19,8 +19,8 @@ from tmleformula.targeting.clever import Overlap, Weighting
 from tmleformula.targeting.means import Estimator
 
 FLUCTUATIONS = ("clever", "arms", "weighted")
-_MAX_REACH = 1.2  # It is near 1 under overlap, and 5 to 20 where some rows have no counterpart.
-_PADDING = 0.1
+MAX_REACH = 1.2  # It is near 1 under overlap, and 5 to 20 where some rows have no counterpart.
+PADDING = 0.1
 _CLIP = 0.0005
 _NO_CLIP = 1e-15  # Only keeps a logit finite.
 
@@ -35,7 +35,7 @@ def reach(overlap: Overlap, fluctuation: str) -> float:
 def choose_fluctuation(overlap: Overlap, *, is_one_difference: bool) -> str:
     """The recipe, unless its step would be fitted at small h and applied at large h."""
     recipe = "clever" if is_one_difference else "arms"
-    return recipe if reach(overlap, recipe) <= _MAX_REACH else "weighted"
+    return recipe if reach(overlap, recipe) <= MAX_REACH else "weighted"
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def unit_scale(sample: Sample, fit: Fit, bounds: tuple[float, float] | None) -> 
         return UnitScale(0.0, 1.0, _CLIP)
     low = float(min(outcome.min(), fit.predictions.min()))
     high = float(max(outcome.max(), fit.predictions.max()))
-    padding = _PADDING * (high - low)
+    padding = PADDING * (high - low)
     low = 0.0 if fit.family is not None and fit.family.is_positive else low - padding
     return UnitScale(low, high + padding - low, _NO_CLIP)
 

@@ -22,6 +22,7 @@ from tmleformula.designs.did.cells import (
     plan_cells,
 )
 from tmleformula.designs.did.checking import checked_panel
+from tmleformula.designs.did.panel.merging import merged
 from tmleformula.designs.did.panel.record import Panel
 from tmleformula.errors import DataError, EstimationError, TMLEError
 from tmleformula.inference.units import Units
@@ -69,6 +70,10 @@ class DidAnalysis:
         is_used[panel.grid[is_held]] = True
         return is_used
 
+    @property
+    def nobs(self) -> int:
+        return self.panel.count(np.flatnonzero(self.is_used))
+
     @cached_property
     def uncovered(self) -> float:
         """The share of the treated who have almost no control like them."""
@@ -100,7 +105,7 @@ def grouped(
 
 def analyse_panel(panel: Panel, options: Options, control: str, anticipation: int) -> DidAnalysis:
     with naming_group(panel.rows):
-        return _analysed(panel, options, control, anticipation)
+        return _analysed(merged(panel), options, control, anticipation)
 
 
 def _analysed(panel: Panel, options: Options, control: str, anticipation: int) -> DidAnalysis:

@@ -21,7 +21,7 @@ from tmleformula.study.run import Run, fit_sharing, targeted
 _FEWEST_FOR_A_PROPENSITY = 5  # In an arm. Fewer have no variance of their own either.
 
 
-def run_cell(
+def fit_cell(
     sample: Sample,
     options: Options,
     twin: Run | None,
@@ -29,7 +29,7 @@ def run_cell(
     *,
     has_periods: bool,
 ) -> Run:
-    """Estimate a cell. It may share the propensity of `twin`, or have been `fitted` before."""
+    """A cell's models. It may share the propensity of `twin`, or have been `fitted` before."""
     if has_periods:
         sample = replace(sample, treatment_design=_without_the_period(sample))
     by_way = [arm_clusters(sample, codes) for codes in sample.units.clusters]
@@ -82,7 +82,11 @@ def _fitted(
         options = replace(options, learning=replace(options.learning, folds=None, repeats=1))
     if fitted is None or not fitted.repeats:
         fitted = _fit(sample, options, twin)
-    return targeted(Run(TWO_BY_TWO, options, sample, sample, fitted, None, ()), options)
+    return Run(TWO_BY_TWO, options, sample, sample, fitted, None, ())
+
+
+def estimated(run: Run) -> Run:
+    return targeted(run, run.options)
 
 
 def _can_cross_fit(sample: Sample, folds: int | None, clusters: Array) -> bool:

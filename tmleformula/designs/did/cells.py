@@ -10,16 +10,19 @@ from itertools import groupby
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.designs.did.cell_models import run_cell
+from tmleformula.designs.did.cell_models import estimated, fit_cell
 from tmleformula.designs.did.cell_samples import SPARE_ROWS, Plan, cell_sample
 from tmleformula.designs.did.lone_units import Lone, find_lone
 from tmleformula.designs.did.panel.record import Panel
+from tmleformula.designs.did.regular import as_regular, regular_effect
 from tmleformula.designs.did.two_by_two import MODELS_USED
 from tmleformula.designs.did.unit_levels import UnitLevels, find_unit_levels
 from tmleformula.errors import TMLEError
 from tmleformula.inference.estimate import Estimate
 from tmleformula.inference.units import Units
+from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.fit import Nuisances
+from tmleformula.nuisance.tasks import model_treatment
 from tmleformula.sample.record import Sample
 from tmleformula.study.contract import Options
 from tmleformula.study.run import Run
@@ -33,13 +36,13 @@ class Cell:
     plan: Plan
     estimates: tuple[Estimate, ...]  # One for each repeated cross-fit.
     weights: Array  # For each of its rows: positive if treated, negative if a control, else 0.
-    lone: tuple[Lone, ...]
     nuisances: Nuisances  # Its predictions are kept only if learners made them.
     fluctuation: str | None
-    uncovered: float  # The share of the treated who have almost no counterpart.
-    allowance: float  # For extrapolating to them.
-    lacks_propensity: bool  # Whether it was too small for the treatment model that was asked for.
-    lacks_folds: bool  # Likewise for cross-fitting.
+    lone: tuple[Lone, ...] = ()
+    uncovered: float = 0.0  # The share of the treated who have almost no counterpart.
+    allowance: float = 0.0  # For extrapolating to them.
+    lacks_propensity: bool = False  # Whether it was too small for its treatment model.
+    lacks_folds: bool = False  # Likewise for cross-fitting.
 
     @property
     def units(self) -> Units:
@@ -87,7 +90,7 @@ NOT_SEEN, NO_CONTROLS, TOO_FEW = "no treated unit", "no control", "too few rows"
 
 
 def plan_cells(panel: Panel, cohorts: Array, control: str, anticipation: int) -> list[list[Plan]]:
-    """Every cell with a control cohort, in batches that have the same cohort and controls."""
+    """Every cell with a control cohort, in a batch for each cohort."""
     batches, never, n_periods = [], panel.never, len(panel.periods)
     sizes = np.bincount(panel.cohort + 1)[1:]
     for cohort in cohorts[(cohorts > anticipation) & (cohorts < n_periods)].tolist():
@@ -102,24 +105,68 @@ def plan_cells(panel: Panel, cohorts: Array, control: str, anticipation: int) ->
                 controls = controls[np.argsort(sizes[controls], kind="stable")[-1:]]
             if period != base and len(controls):
                 plans.append(Plan(cohort, period, base, tuple(controls.tolist())))
-        batches += [list(own) for _, own in groupby(plans, lambda plan: plan.controls)]
+        batches += [plans] * bool(plans)
     return batches
 
 
 def fit_cells(
-    shared: tuple[Panel, Options, Mapping[Plan, Nuisances]], batch: Sequence[Plan]
+    shared: tuple[Panel, Options, Mapping[Plan, Nuisances]], plans: Sequence[Plan]
 ) -> list[Cell | Omitted]:
     panel, options, fitted = shared
-    return [
-        found if isinstance(found, Omitted) else _cell(panel, plan, found, options)
-        for plan, found in zip(batch, run_cells(panel, batch, options, fitted), strict=True)
-    ]
+    found: dict[Plan, Cell | Omitted] = dict(_regular_cells(panel, plans, options))
+    others = [plan for plan in plans if plan not in found]
+    for plan, run in zip(others, run_cells(panel, others, options, fitted), strict=True):
+        found[plan] = run if isinstance(run, Omitted) else _cell(panel, plan, run, options)
+    return [found[plan] for plan in plans]
+
+
+def _regular_cells(
+    panel: Panel, plans: Sequence[Plan], options: Options
+) -> Iterator[tuple[Plan, Cell]]:
+    is_independent = not (panel.design.clusters or panel.design.strata or panel.within_units)
+    if not is_independent or options.learning.folds is not None or options.vcov == "eif":
+        return
+    regular = None
+    for _, alike in groupby(plans, lambda plan: plan.controls if panel.is_steady else plan):
+        first, *others = alike
+        sample = cell_sample(panel, first)
+        if (own := as_regular(sample, regular)) is None:
+            continue
+        regular, weights = own, _net_weights(panel, first, sample)
+        models = {"outcome": Gaussian.name}
+        if regular.propensity is not None:
+            models["treatment"] = model_treatment(sample).family.name
+        blank = Estimate.of(["effect"], np.zeros(1), np.zeros((1, 1)), sample.units)
+        for plan in (first, *others):
+            outcome = sample.outcome
+            if plan is not first:
+                start, end = (panel.rows_of(sample.units, t) for t in (plan.base, plan.period))
+                outcome = panel.rows.outcome[end] - panel.rows.outcome[start]
+            if (found := regular_effect(regular, outcome, options.vcov)) is not None:
+                estimates = (
+                    replace(blank, value=np.array(found[:1]), influence=(found[1][None],)),
+                )
+                yield (
+                    plan,
+                    Cell(plan, estimates, weights, Nuisances((), models), regular.fluctuation),
+                )
+
+
+def _net_weights(panel: Panel, plan: Plan, sample: Sample) -> Array:
+    weights = panel.rows.weights[panel.rows_of(sample.units, min(plan.base, plan.period))]
+    is_treated, is_control = (sample.arm == panel.n_parts * group - 1 for group in (2, 1))
+    return np.asarray(weights * is_treated - weights * is_control)
 
 
 def run_cells(
-    panel: Panel, batch: Sequence[Plan], options: Options, fitted: Mapping[Plan, Nuisances]
+    panel: Panel,
+    batch: Sequence[Plan],
+    options: Options,
+    fitted: Mapping[Plan, Nuisances],
+    *,
+    estimates: bool = True,
 ) -> Iterator[CellRun | Omitted]:
-    """Each cell's run, from the nuisances that were `fitted` before, where those were kept."""
+    """Each cell's run, from any nuisances that were `fitted` before. Checks need no `estimates`."""
     twin = None
     for plan in batch:
         sample = cell_sample(panel, plan)
@@ -129,7 +176,8 @@ def run_cells(
         try:
             if (levels := find_unit_levels(sample, panel)) is not None:
                 sample = replace(sample, outcome=levels.net - levels.values)
-            twin = run_cell(sample, options, twin, fitted.get(plan), has_periods=panel.grid is None)
+            twin = fit_cell(sample, options, twin, fitted.get(plan), has_periods=panel.grid is None)
+            twin = estimated(twin) if estimates else twin
         except TMLEError as error:
             advice = ""
             if "change in " in str(error):
@@ -154,16 +202,13 @@ def reason_to_omit(sample: Sample, panel: Panel) -> str | None:
 def _cell(panel: Panel, plan: Plan, found: CellRun, options: Options) -> Cell:
     run, estimates = found.run, found.estimates()
     sample, nuisances, asked = run.sample, run.nuisances, options.learning
-    is_treated = sample.arm == sample.n_arms - 1
-    is_control = sample.arm == sample.n_arms // 2 - 1
-    weights = panel.rows.weights[panel.rows_of(sample.units, min(plan.base, plan.period))]
     is_cross_fitted = run.options.learning.folds is not None
     has_covariates = max(panel.rows.outcome_design.width, panel.rows.treatment_design.width) > 1
     uncovered, allowance = _extrapolation(run, has_periods=panel.grid is None)
     return Cell(
         plan=plan,
         estimates=estimates * (asked.repeats // len(estimates)),
-        weights=weights * is_treated - weights * is_control,
+        weights=_net_weights(panel, plan, sample),
         lone=find_lone(run, panel, plan.base, plan.period),
         nuisances=nuisances if is_cross_fitted else replace(nuisances, repeats=()),
         fluctuation=run.options.fluctuation if sample.treatment_design.width > 1 else None,

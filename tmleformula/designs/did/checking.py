@@ -35,12 +35,13 @@ def checked_panel(
     learning, probes = options.learning, _probes(panel, plans)
     if not (models := learning.checked_in(panel.rows)):
         return with_cohort_slopes(panel, plans), {}
-    cheaply = replace(options, learning=learning.on_all_rows(), vcov="eif")
+    cheaply = replace(options, learning=learning.on_all_rows())
     fitted, panels, rows = dict[Plan, Nuisances](), dict[int, Panel](), panel.rows
 
     def refit(rows: Sample) -> Fitted:
-        own = panels[id(rows)] = with_cohort_slopes(replace(panel, rows=rows), plans)
-        found = zip(probes, run_cells(own, probes, cheaply, {}), strict=True)
+        wider = panel if rows is panel.rows else replace(panel, rows=rows)
+        own = panels[id(rows)] = with_cohort_slopes(wider, plans)
+        found = zip(probes, run_cells(own, probes, cheaply, {}, estimates=False), strict=True)
         runs = {plan: cell.run for plan, cell in found if isinstance(cell, CellRun)}
         fitted.update({plan: run.nuisances for plan, run in runs.items()})
         return [(run.sample, run.nuisances) for run in runs.values()]

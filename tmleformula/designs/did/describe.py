@@ -28,7 +28,7 @@ def brief_caption(by_group: Sequence[DidAnalysis]) -> Caption:
     cov_type = describe.cov_type(analysis.options.vcov, units)
     if analysis.panel.grid is not None and not units.is_clustered and units.design.strata is None:
         cov_type = f"cluster {cov_type}"
-    nobs = sum(int(np.count_nonzero(own.is_used)) for own in by_group)
+    nobs = sum(own.nobs for own in by_group)
     outcome, origin = analysis.panel.rows.labels.outcome, _origin(analysis, units)
     return Caption(outcome, nobs, cov_type, "ATT", title=TITLE, origin=origin)
 
@@ -54,8 +54,11 @@ def full_caption(analysis: DidAnalysis, by_group: Sequence[DidAnalysis]) -> Capt
     panel, brief, labels = analysis.panel, brief_caption(by_group), analysis.panel.rows.labels
     weighted = "" if labels.weights is None else f", weighted by {labels.weights}"
     treated = "eligible " * bool(panel.triple) + ("rows" if panel.grid is None else "unit-periods")
-    cells = (cell for own in by_group for cell in own.treated_cells)
-    n_treated = sum(np.count_nonzero(cell.weights > 0) for cell in cells)
+    n_treated = sum(
+        own.panel.count(own.panel.rows_of(cell.units, cell.plan.period)[cell.weights > 0])
+        for own in by_group
+        for cell in own.treated_cells
+    )
     return Caption(
         outcome=brief.outcome,
         nobs=brief.nobs,
@@ -92,6 +95,10 @@ def _layout_facts(analysis: DidAnalysis) -> Iterator[Fact]:
     kind = "repeated cross-sections" if panel.grid is None else "a panel"
     members = np.arange(len(is_used)) if panel.unit is None else panel.unit.codes
     sizes = _cohort_sizes(members[is_used], panel.cohort[is_used], panel.never)
+    if panel.unit is None and panel.merged:
+        sizes = np.bincount(panel.cohort[is_used], panel.merged.counts[is_used], len(sizes)).astype(
+            int
+        )
     if panel.unit is not None:
         kind += f" of {counted(int(sizes.sum()), 'unit')} ({panel.unit.name})"
     span = f"{names[periods[0]]} to {names[periods[-1]]}"
@@ -146,10 +153,10 @@ def _change_facts(panel: Panel) -> Iterator[Fact]:
     columns = (column for design in designs for column in design.columns if not column.sources)
     if terms := dict.fromkeys(column.term for column in columns if column in panel.changing):
         yield "Changes", f"those in {listed(terms, 12)} are adjusted for too"
-    some_row, large = panel.grid.max(axis=0)[panel.drawn], dict[str, None]()
+    large: dict[str, None] = {}
     for design in designs:
         factor = design.split_factor()[0]
-        if factor is not None and (factor.codes != factor.codes[some_row]).any():
+        if factor is not None and panel.varies(factor.codes):
             large[design.columns[design.factor_columns.start].term] = None
     if frozen := [term for term in large if not is_frozen(term)]:
         yield "Changes", f"none in {listed(frozen)}, which has too many levels, and is frozen"

@@ -18,7 +18,9 @@ from tmleformula.errors import DataError
 from tmleformula.sample.record import Sample
 from tmleformula.study.run import Run
 
-_FEW = 10  # Effective treated units in a cell. An average of cells may then rest on fewer still.
+FEW_IN_A_CELL = (
+    10  # Effective treated units in a cell. An average of cells may then rest on fewer still.
+)
 _SLIGHT = 0.02  # A share of the treated whose noise does not count.
 
 
@@ -58,13 +60,15 @@ def find_lone(run: Run, panel: Panel, base: int, period: int) -> tuple[Lone, ...
         way = int(np.argmin([effective_count(totals) for totals in by_way]))
         units, shares = ways[way], by_way[way] / by_way[way].sum()
         is_alone = np.count_nonzero(shares) == 1
-        if not (is_alone or (is_treated and effective_count(shares) < _FEW)):
+        if not (is_alone or (is_treated and effective_count(shares) < FEW_IN_A_CELL)):
             continue
         codes = panel.design.clusters[way].codes if panel.design.clusters else None
-        if (lent := _of_controls(run, units)) is None and not is_alone:
+        if (lent := _of_controls(run, panel, units)) is None and not is_alone:
             continue
         lenders, df = lent or _of_everyone(panel, base, period, codes)
-        everyone = _changes_in(sample, sample.outcome, units, (sample.arm >= half) == is_treated)
+        everyone = _changes_in(
+            panel, sample, sample.outcome, units, (sample.arm >= half) == is_treated
+        )
         for unit in np.flatnonzero(shares > _SLIGHT).tolist():
             residuals = _for_size(lenders, everyone.inverse_sizes[everyone.units == unit].sum())
             if not is_alone:  # The heavy units are those that count, and are like heavy controls.
@@ -89,15 +93,15 @@ def _for_size(lent: _Changes, inverse_size: float) -> Array:
     return np.asarray(lent.values * np.sqrt(1 + excess / variance if variance else 1))
 
 
-def _of_controls(run: Run, units: Array) -> tuple[_Changes, int] | None:
+def _of_controls(run: Run, panel: Panel, units: Array) -> tuple[_Changes, int] | None:
     """The controls' residuals from the outcome model and their df, if there are several."""
     sample, fit = run.sample, run.nuisances.averaged()["outcome"]
     is_control = sample.arm < sample.n_arms // 2
     residuals = sample.outcome - own_arm(fit.predictions, sample.arm)
-    lent = _changes_in(sample, residuals, units, is_control)
+    lent = _changes_in(panel, sample, residuals, units, is_control)
     count = len(lent.units)
     # The slopes use up degrees of freedom where each lender is one of the rows they were fitted on.
-    is_fitted = fit.glms and count == np.count_nonzero(is_control)
+    is_fitted = fit.glms and not panel.merged and count == np.count_nonzero(is_control)
     df = count - (int(fit.glms[0].basis.active.sum()) if is_fitted else 1)
     return (replace(lent, values=lent.values * np.sqrt(count / df)), df) if df > 0 else None
 
@@ -107,9 +111,7 @@ def _of_everyone(panel: Panel, base: int, period: int, codes: Array | None) -> t
     compared = two_periods(panel, np.ones(panel.never + 1, bool), base, period)
     rows = compared.rows
     units = panel.drawn[rows] if codes is None else codes[panel.drawn[rows]]
-    found = _changes(
-        compared.outcome, panel.rows.weights[rows], compared.part, panel.n_parts, units
-    )
+    found = _changes(panel, rows, compared.outcome, panel.rows.weights[rows], compared.part, units)
     if len(found.units) < 3:
         name = panel.design.clusters[0].name if codes is not None else "unit"
         raise DataError(
@@ -129,21 +131,27 @@ def _of_everyone(panel: Panel, base: int, period: int, codes: Array | None) -> t
     return lent, len(cohorts) - len(np.unique(cohorts))
 
 
-def _changes_in(sample: Sample, values: Array, units: Array, counted: Array) -> _Changes:
-    half = sample.n_arms // 2
-    parts = sample.arm[counted] % half
-    return _changes(values[counted], sample.weights[counted], parts, half, units[counted])
+def _changes_in(
+    panel: Panel, sample: Sample, values: Array, units: Array, counted: Array
+) -> _Changes:
+    parts, rows = sample.arm[counted] % panel.n_parts, panel.rows_of(sample.units, 0)[counted]
+    return _changes(panel, rows, values[counted], sample.weights[counted], parts, units[counted])
 
 
-def _changes(values: Array, weights: Array, parts: Array, n_parts: int, units: Array) -> _Changes:
+def _changes(
+    panel: Panel, rows: Array, values: Array, weights: Array, parts: Array, units: Array
+) -> _Changes:
     """Each unit's mean value, or the difference of its means in the parts of its group."""
+    merged, n_parts = panel.merged, panel.n_parts
+    noises = weights**2 * (merged.inverse_sizes[rows] if merged else 1)
     found = np.flatnonzero(is_present := np.bincount(units) > 0)
     signs, groups = SIGNS[n_parts], (is_present.cumsum() - 1)[units] * n_parts + parts
     totals, sums, squares = sum_by(
-        np.array([weights, weights * values, weights**2]), groups, len(signs) * len(found)
+        np.array([weights, weights * values, noises]), groups, len(signs) * len(found)
     )
     means, spare_rows = sums / totals, len(values) - np.count_nonzero(totals)
     within = ((values - means[groups]) ** 2).sum() / spare_rows if spare_rows else 0.0
+    within = merged.within if merged else within
     changes = means.reshape(-1, len(signs)) @ signs
     inverse_sizes = (squares / totals**2).reshape(-1, len(signs)).sum(axis=1)
     is_seen = np.isfinite(changes)

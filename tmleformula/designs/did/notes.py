@@ -89,7 +89,7 @@ def _unseen_base_notes(analysis: DidAnalysis, has_use: Array) -> Iterator[str]:
 def _who(analysis: DidAnalysis, is_meant: Array) -> str:
     """Such as "2 units (sid = 4, 9)"."""
     if (unit := analysis.panel.unit) is None:
-        return counted(int(is_meant.sum()), "row")
+        return counted(analysis.panel.count(np.flatnonzero(is_meant)), "row")
     codes = np.unique(unit.codes[is_meant])
     named = listed(level_name(unit.labels[code]) for code in codes)
     return f"{counted(len(codes), 'unit')} ({unit.name} = {named})"

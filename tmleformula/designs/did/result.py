@@ -123,7 +123,12 @@ class DiDResult(Estimates):
     def _rows(self) -> Units:
         """Among the rows that every outcome was read from."""
         parts, groups = list(self._parts.values()), self._groups
-        is_used = np.concatenate([own.is_used for own in parts])
+        is_used = np.concatenate(
+            [
+                own.is_used[own.panel.merged.into] if own.panel.merged else own.is_used
+                for own in parts
+            ]
+        )
         rows = np.flatnonzero(is_used) if groups is None else np.concatenate(groups.rows())[is_used]
         return Units(SamplingDesign(len(is_used)), np.sort(rows))
 

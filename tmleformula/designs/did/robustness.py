@@ -74,7 +74,7 @@ def _placebo(analysis: DidAnalysis, term: str, alpha: float) -> Check:
     except TMLEError as error:
         return Check(_TRENDS, label, note=str(error), term=term)
     numbers = frames.estimates(found.overall.inference, alpha).set_axis([term])
-    return Check(_TRENDS, label, numbers, int(found.is_used.sum()), term=term)
+    return Check(_TRENDS, label, numbers, found.nobs, term=term)
 
 
 def _breakdown(result: Any, alpha: float) -> Iterator[Check]:

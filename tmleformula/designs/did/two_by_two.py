@@ -45,15 +45,18 @@ MODELS_USED = {
     "AIPW": ("outcome", "treatment"),
     "TMLE": ("outcome", "treatment"),
 }
-_FEW_EFFECTIVE_ROWS = 100  # With more, the sandwich is within about 1% of the jackknife.
+FEW_EFFECTIVE_ROWS = 100  # With more, the sandwich is within about 1% of the jackknife.
 _ROUNDING = 1e-9  # An arm whose outcomes span less of their whole range is constant.
+
+
+def treatment_task(sample: Sample) -> Task:
+    is_small = sample.arm_totals().min() < MIN_PER_COEFFICIENT * sample.treatment_design.width
+    return replace(model_treatment(sample), shrinks=bool(is_small))
 
 
 def tasks(sample: Sample, options: Options) -> list[Task]:
     """Each arm but the last has an outcome model of its own, so effects may vary freely."""
-    width = sample.treatment_design.width
-    is_small = bool(sample.arm_totals().min() < MIN_PER_COEFFICIENT * width)
-    found = [replace(model_treatment(sample), shrinks=is_small)] if width > 1 else []
+    found = [treatment_task(sample)] if sample.treatment_design.width > 1 else []
     for arm in range(sample.n_arms - 1):
         is_own = sample.arm == arm
         varies = np.ptp(sample.outcome[is_own]) > _ROUNDING * np.ptp(sample.outcome)
@@ -143,7 +146,7 @@ def _needs_jackknife(weighting: Weighting) -> bool:
     twice, in its outcome model and in its step.
     """
     has_model = "treatment" in weighting.fits and weighting.fits["treatment"].glms
-    return bool(has_model and weighting.overlap.effective_sizes[:-1].min() < _FEW_EFFECTIVE_ROWS)
+    return bool(has_model and weighting.overlap.effective_sizes[:-1].min() < FEW_EFFECTIVE_ROWS)
 
 
 def _as_asked(sample: Sample, options: Options) -> Options:

@@ -20,6 +20,16 @@ from tmleformula.sample.record import Sample
 
 
 @dataclass(frozen=True)
+class Merged:
+    """What is kept of rows that were merged into their means."""
+
+    into: Array  # For each of those rows.
+    counts: Array  # For each mean.
+    inverse_sizes: Array  # Its variance, if its rows were independent with variance 1.
+    within: float  # The variance of rows about their own mean.
+
+
+@dataclass(frozen=True)
 class Panel:
     """`period`, `cohort`, `drawn` and the codes of `unit` have a value for each of `rows`."""
 
@@ -41,6 +51,11 @@ class Panel:
     eligible: Array | None = None  # For a triple difference, whether each row is.
     triple: str = ""  # Its column.
     cohort_slopes: Array | None = None  # Of each cohort's log odds: (cohorts, columns)
+    merged: Merged | None = None
+
+    def count(self, rows: Array) -> int:
+        """How many of the table's rows some of these stand for, given their positions."""
+        return len(rows) if self.merged is None else int(self.merged.counts[rows].sum())
 
     @property
     def n_parts(self) -> int:
@@ -48,22 +63,39 @@ class Panel:
         return self.rows.n_arms // 2
 
     @cached_property
-    def changing(self) -> frozenset[Column]:
-        """The models' dense columns that change within some unit, and that are not frozen."""
+    def _varying(self) -> frozenset[Column]:
+        """The models' dense columns that change within some unit."""
         if self.grid is None:
             return frozenset()
-        some_row = self.grid.max(axis=0)[self.drawn]
-        columns = {
-            column: values
-            for design in (self.rows.outcome_design, self.rows.treatment_design)
-            for column, values in design.dense_covariates()
-            if not is_frozen(column.term)
-        }
-        return frozenset(
-            column
-            for column, values in columns.items()
-            if ((values != values[some_row]) & (self.cohort >= 0)).any()
+        designs = (self.rows.outcome_design, self.rows.treatment_design)
+        columns = {c: values for design in designs for c, values in design.dense_covariates()}
+        return frozenset(column for column, values in columns.items() if self.varies(values))
+
+    @cached_property
+    def changing(self) -> frozenset[Column]:
+        """Those of them that are not frozen."""
+        return frozenset(column for column in self._varying if not is_frozen(column.term))
+
+    @cached_property
+    def is_steady(self) -> bool:
+        """Whether every unit is seen throughout, with the same covariates and the same weight."""
+        if self.grid is None or self._varying or ((self.grid >= 0) != (self.grid[0] >= 0)).any():
+            return False
+        return self.rows.outcome_design.split_factor()[0] is None and not self.varies(
+            self.rows.weights
         )
+
+    @cached_property
+    def _some_row(self) -> Array:
+        """For each row, one of its unit's. A row that is not used stands for itself."""
+        assert self.grid is not None
+        return np.where(
+            self.cohort >= 0, self.grid.max(axis=0)[self.drawn], np.arange(len(self.drawn))
+        )
+
+    def varies(self, values: Array) -> bool:
+        """Within some unit of a panel."""
+        return bool((values != values[self._some_row]).any())
 
     def cohort_name(self, cohort: int) -> str:
         return self.late[cohort] if cohort in self.late else self.periods.names[cohort]
@@ -72,8 +104,14 @@ class Panel:
         """Some of the rows, in order, among the same periods and units."""
         places = np.full(len(self.period) + 1, -1)
         places[rows] = np.arange(len(rows))
+        merged = self.merged and replace(
+            self.merged,
+            counts=self.merged.counts[rows],
+            inverse_sizes=self.merged.inverse_sizes[rows],
+        )
         return replace(
             self,
+            merged=merged,
             rows=self.rows.take(rows),
             period=self.period[rows],
             cohort=self.cohort[rows],
