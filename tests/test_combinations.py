@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
 from tests.data import simulated
-from tmleformula import TMLEError, pool, tmle, tmle_did
+from tmleformula import DiDResult, TMLEError, pool, tmle, tmle_did
 
 pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 
@@ -65,7 +65,9 @@ METHODS = {
     "`effect_table()`": lambda result: result.effect_table().frame().estimate,
     "`subgroups()`": lambda result: result.subgroups("I(z > 0)").summary_frame().iloc[:, :4],
     "`heterogeneity()`": lambda result: result.heterogeneity("x").summary_frame(),
-    "`sensitivity()`": lambda result: result.sensitivity().bounds(0.02, 0.02),
+    "`sensitivity()`": lambda result: result.sensitivity().bounds(
+        *(0.02, 0.02) * (not isinstance(result, DiDResult))
+    ),
     "`strategies()`": lambda result: result.strategies(
         "talk" if "arm" in result.params.index[0] else 1
     ).summary_frame(),

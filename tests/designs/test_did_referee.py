@@ -17,7 +17,7 @@ from tests.peers.stored import stored
 from tests.studies.did_benchmark import sections
 from tests.studies.random_did import World
 from tmleformula import DataError, FormulaError, TMLEError, tmle_did
-from tmleformula.designs.did import analysis, cells
+from tmleformula.designs.did import analysis, cells, checking
 
 CASTLE = castle()
 STATES = {"unit": "sid", "time": "year"}
@@ -82,12 +82,18 @@ def test_small_cohorts_keep_their_propensity():
     assert tables.estimate.mean() == approx(truth, abs=0.08)
 
 
-def test_mixed_controls_are_doubly_robust():
+def test_mixed_controls_are_doubly_robust(monkeypatch):
     own = world([[0.3], [1.5], [-1.0]], n=40_000, size=9000, wrong="outcome")
     data = own.table(np.random.default_rng(0)).eval("y = y + 0.5 * t * x0**2")
-    table = fit(data=data).compare()
-    errors = (table.estimate - own.truth()) / table.std_error
-    assert abs(errors["TMLE"]) < 2.5 < 4 < abs(errors["AIPW"])
+    truth = own.effect(data.x0[data["first"] == 2], 0).mean()
+
+    def error():
+        cell = fit(data=data).cells().summary_frame().loc["cohort[2]:period[2]"]
+        return abs(cell.estimate - truth) / cell.std_error
+
+    assert error() < 2.5
+    monkeypatch.setattr(checking, "with_cohort_slopes", lambda panel, _: panel)
+    assert error() > 5
 
 
 def test_a_covariate_that_shifts_at_adoption_is_adjusted_for_unless_frozen():

@@ -52,7 +52,7 @@ def test_an_observational_study_with_the_super_learner():
     }.items():
         assert_row(table.loc[label], fit(estimand="att", **options))
     assert_row(table.loc["Overlap"], fit(population="overlap"))
-    each = {f"site = {s}": fit(data=DATA[DATA.site != s], estimand="att") for s in range(20)}
+    each = {f"site {s}": fit(data=DATA[DATA.site != s], estimand="att") for s in range(20)}
     others = {"x": "twice(z) + g", "z": "x + I(x**2) + g", "g": "x + I(x**2) + twice(z)"}
     for fits in (each, {name: fit(terms, estimand="att") for name, terms in others.items()}):
         low, *_, high = sorted(fits, key=lambda name: fits[name].params.item())

@@ -129,7 +129,7 @@ def without_each_cluster(
         positions = np.array([code]) if way is None else np.flatnonzero(way.codes == code)
         name, labels = (way.name, way.labels) if way else unit or ("row", index)
         rows = call.rows_where(unit[0], unit[1][positions]) if unit else call.rows_at(positions)
-        changes.append(Change(f"{name} = {level_name(labels[code])}", without=rows))
+        changes.append(Change(f"{name} {level_name(labels[code])}", without=rows))
     kind = "cluster" if way else "unit" if unit else "row"
     return _range(refitter.checks(f"Leaving out one {kind}", changes), result)
 
