@@ -31,6 +31,7 @@ from tmleformula.designs.survival.shape import Measure
 from tmleformula.inference.estimate import stack
 from tmleformula.inference.sources import infer
 from tmleformula.study.analysis import compare
+from tmleformula.targeting import clever
 
 pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 
@@ -286,8 +287,10 @@ DERIVATIVES = [
 
 
 @pytest.mark.parametrize("case", DERIVATIVES, ids=str)
-def test_hc0_is_the_derivative(case):
+def test_hc0_is_the_derivative(case, monkeypatch):
     """As all weights move along a random direction."""
+    if case.call is did_as_written:  # It has no option that holds the floors fixed.
+        monkeypatch.setattr(clever, "default_floors", lambda own, _: np.full(own.n_arms, 0.03))
     data = case.data
     drawn = np.arange(len(data)) if case.unit is None else pd.factorize(data[case.unit])[0]
     direction, step = rng().normal(size=drawn.max() + 1), max(5 * case.tolerance, 1e-5)
