@@ -16,7 +16,7 @@ CASES = {  # The outcome, the window, the event time or None for all, and M.
     "a large M": ("l_homicide", (-4, 1), 0, 2),
     "a later effect": ("l_motor", (-5, 2), 2, 1),
     "the overall effect": ("l_larceny", (-3, 2), None, 1),
-    "a small M": ("l_assault", (-4, 1), None, 0.2),
+    "a small M": ("l_police", (-4, 1), None, 0.2),
 }
 
 
