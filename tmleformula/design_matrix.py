@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from tmleformula.arrays import (
 )
 
 MAX_COLUMNS = 5000
+MAX_DENSE_LEVELS = 24  # With more, a factor's indicators are faster as one code per row.
+_MOST_BESIDE_A_FACTOR = 200  # Columns of other factors. With more, fits eliminate those too.
 
 _MAX_BLOCK_VALUES = 2**21  # In a block's dense columns: 16 MB.
 _MIN_BLOCK_ROWS = 1024  # With fewer, adding to a wide Gram matrix costs more than the rows do.
@@ -41,6 +43,7 @@ class Sparse:
     codes: Array
     values: Array
     width: int
+    is_factor: bool = False  # Whether they are indicators, and not slopes.
 
 
 Part: TypeAlias = Array | Sparse
@@ -118,30 +121,39 @@ class Design:
         return Design(self.columns, taken(self.shared), taken(self.varying), arms)
 
     @cached_property
-    def factor_columns(self) -> slice:
-        """Those of the widest sparse part that is the same in every arm, which fits eliminate."""
-        place = self._factor_place
-        return slice(0, 0) if place is None else _spans(self.shared)[place]
+    def level_columns(self) -> tuple[slice, ...]:
+        """Those of each sparse part that fits eliminate, the widest first."""
+        return tuple(_spans(self.shared)[place] for place in self._eliminated)
 
-    def split_factor(self) -> tuple[Sparse | None, Design]:
-        """That part, if there is one, and the design without it."""
-        if (place := self._factor_place) is None:
-            return None, self
-        factor, span = self.shared[place], _spans(self.shared)[place]
-        assert isinstance(factor, Sparse)
-        columns = self.columns[: span.start] + self.columns[span.stop :]
-        shared = self.shared[:place] + self.shared[place + 1 :]
-        return factor, Design(columns, shared, self.varying, self.arms)
+    @property
+    def factors(self) -> list[Sparse]:
+        """Those parts."""
+        return [cast(Sparse, self.shared[place]) for place in self._eliminated]
 
     @cached_property
-    def _factor_place(self) -> int | None:
-        widths = {j: part.width for j, part in enumerate(self.shared) if isinstance(part, Sparse)}
-        return max(widths, key=widths.__getitem__, default=None)
+    def n_levels(self) -> int:
+        return sum(factor.width for factor in self.factors)
+
+    def without_factors(self) -> Design:
+        columns, shared = self.columns, self.shared
+        for place in sorted(self._eliminated, reverse=True):
+            span = _spans(self.shared)[place]
+            columns = columns[: span.start] + columns[span.stop :]
+            shared = shared[:place] + shared[place + 1 :]
+        return Design(columns, shared, self.varying, self.arms) if self._eliminated else self
+
+    @cached_property
+    def _eliminated(self) -> list[int]:
+        sparse = {j: part for j, part in enumerate(self.shared) if isinstance(part, Sparse)}
+        places = sorted(sparse, key=lambda j: -sparse[j].width)
+        factors = [j for j in places if sparse[j].is_factor]
+        return factors if are_all_eliminated([sparse[j].width for j in factors]) else places[:1]
 
     def block_rows(self, values_per_row: int = 1) -> int:
         """How many rows to work on at once: few for the cache, but many for each sum they give."""
-        *smaller, levels = sorted([0, *(p.width for p in self.parts if isinstance(p, Sparse))])
-        dense, crossed = self.width - levels - sum(smaller), levels * sum(smaller)
+        sparse = [part.width for part in self.parts if isinstance(part, Sparse)]
+        levels, dense = self.n_levels or max(sparse, default=0), self.width - sum(sparse)
+        crossed = levels * (sum(sparse) - levels)
         fitting = min(max(crossed, BLOCK_ROWS), _MAX_BLOCK_VALUES // max(dense, values_per_row))
         return max(_MIN_BLOCK_ROWS, fitting, _BLOCK_ROWS_PER_LEVEL * levels)
 
@@ -276,6 +288,11 @@ class Design:
         return combinations_with_replacement(zip(self.parts, _spans(self.parts), strict=True), 2)
 
 
+def are_all_eliminated(widths: Sequence[int]) -> bool:
+    """Whether fits eliminate each of these sparse factors, and not only the widest."""
+    return sum(widths) - max(widths, default=0) > _MOST_BESIDE_A_FACTOR
+
+
 def _spans(parts: Sequence[Part]) -> list[slice]:
     spans, stop = [], 0
     for part in parts:
@@ -286,7 +303,7 @@ def _spans(parts: Sequence[Part]) -> list[slice]:
 
 def _take(part: Part, rows: Selection) -> Part:
     if isinstance(part, Sparse):
-        return Sparse(part.codes[rows], part.values[rows], part.width)
+        return Sparse(part.codes[rows], part.values[rows], part.width, part.is_factor)
     return take_rows(part, rows)
 
 

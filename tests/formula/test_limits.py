@@ -24,8 +24,8 @@ CASES = {
     "C(x0)": "C(x0), has 999,999",
     "C(firm):C(year)": "C(firm):C(year), has 100,000",
     "C(firm + 1000 * year, Sum)": "the limit is 5,000",
-    "C(firm + 1000 * year) + C(firm)": "the limit is 500 others",
-    "C(firm + 1000 * year) + C(firm + 1000 * (year % 6))": "the limit is 5,000, besides one factor",
+    "C(firm + 1000 * year) + C(firm, Sum)": "the limit is 500 others",
+    "C(firm + 1000 * year) + C(firm + 1000 * (year % 6), Sum)": "limit is 5,000, besides factors",
 }
 
 

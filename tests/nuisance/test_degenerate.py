@@ -38,7 +38,7 @@ def test_a_covariate_that_holds_a_rare_outcome_is_still_named():
 
 
 def test_a_column_that_large_cancelling_terms_span_is_found(monkeypatch):
-    monkeypatch.setattr(matrix, "_MAX_DENSE_LEVELS", 60)
+    monkeypatch.setattr(matrix, "MAX_DENSE_LEVELS", 60)
     data = table(n=2400, n_covariates=1).assign(year=1960 + np.arange(2400) // 40)
     plain = tmle("y ~ a | x0 + C(year)", data)
     result = tmle("y ~ a | x0 + year + I(year**2) + C(year)", data)

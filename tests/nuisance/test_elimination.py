@@ -47,7 +47,7 @@ DATA = panel()
 
 def both_ways(monkeypatch, formula, **options):
     eliminated = as_written(formula, DATA, **options)
-    monkeypatch.setattr(matrix, "_MAX_DENSE_LEVELS", 10**6)
+    monkeypatch.setattr(matrix, "MAX_DENSE_LEVELS", 10**6)
     return eliminated, as_written(formula, DATA, **options)
 
 

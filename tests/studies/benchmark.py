@@ -61,10 +61,11 @@ def with_fixed_effects(data):
     return ours(data, "y ~ a | x0 + x1 + x2 + x3 + x4 + C(firm)", cluster="firm")
 
 
-def feols(data):
+def feols(data, absorbed="firm"):
     import pyfixest
 
-    return pyfixest.feols("y ~ a + x0 + x1 + x2 + x3 + x4 | firm", data, vcov={"CRV1": "firm"}).se()
+    formula = f"y ~ a + x0 + x1 + x2 + x3 + x4 | {absorbed}"
+    return pyfixest.feols(formula, data, vcov={"CRV1": "firm"}).se()
 
 
 def on_one_thread(data):
@@ -175,6 +176,30 @@ def fixed_effects():
     yield ratio("Time, 50,000 levels to 5,000", (own, with_fewer), 2)
 
 
+def crossed(n):
+    """The panel, with a second factor that also confounds."""
+    data, rng = panel(n), np.random.default_rng(1)
+    market = rng.integers(500 if n <= 100_000 else 10_000, size=n)
+    effect = rng.normal(size=10_000)[market]
+    a = np.where(rng.random(n) < 0.2, effect > 0, data.a)
+    return data.assign(market=market, a=a, y=data.y + a - data.a + effect)
+
+
+def with_two_factors(data):
+    return ours(data, "y ~ a | x0 + x1 + x2 + x3 + x4 + C(firm) + C(market)", cluster="firm")
+
+
+def two_factors():
+    for n, levels in ((100_000, "5,000 and 500"), (1_000_000, "50,000 and 10,000")):
+        data = crossed(n)
+        pair = seconds(
+            partial(with_two_factors, data), partial(feols, data, "firm + market"), rounds=2
+        )
+        yield ratio(f"Time to feols, {n:,} rows, {levels} levels", pair, 4)
+    peak = peak_bytes(with_two_factors, 1_000_000, crossed)
+    yield memory_ratio("Its memory beyond the table, to 1.5 GB", (peak, 1.5e9), 1)
+
+
 def _spin():
     deadline = time.monotonic() + 60
     while time.monotonic() < deadline:
@@ -269,10 +294,8 @@ def refusals():
 
 
 def main():
-    parts = {
-        part.__name__: part
-        for part in (peers, checks, fixed_effects, threads, scale, imports, learners, refusals)
-    }
+    every = (peers, checks, fixed_effects, two_factors, threads, scale, imports, learners, refusals)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     warnings.simplefilter("ignore")

@@ -75,7 +75,7 @@ class Regression(Model):
             own_share = float(not task.is_inverted or bool(task.unshrunk))
         super().__init__(is_weight=task.is_inverted, own_share=own_share, response=response)
         self.glm, self.width, self.is_stand_in = glm, len(task.supplies), glm.is_stand_in
-        self.fewest_rows = 2 * (glm.design.factor_columns.stop - glm.design.factor_columns.start)
+        self.fewest_rows = 2 * glm.design.n_levels
 
     @property
     def predictions(self) -> Rows:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from tmleformula.design_matrix import MAX_COLUMNS
+from tmleformula.design_matrix import MAX_COLUMNS, MAX_DENSE_LEVELS, are_all_eliminated
 from tmleformula.errors import DataError, shortened
 from tmleformula.formula.terms import Term, label
 
-# GLMs eliminate their largest factor from the solver, so it does not count against MAX_COLUMNS.
+# GLMs eliminate large factors from the solver, so those do not count against MAX_COLUMNS.
 MAX_LEVELS = 1_000_000
 _MAX_LEVELS_TIMES_COLUMNS = 50_000_000  # Fits hold a few arrays of this size: 400 MB each.
 
@@ -18,15 +18,16 @@ def check_width(
 ) -> None:
     """`fixed_effects` are the terms that are one factor, which a GLM could eliminate."""
     total = 1 + sum(widths.values())
-    largest = max(fixed_effects, key=widths.__getitem__, default=None) if for_glm else None
-    eliminated = 0 if largest is None or widths[largest] >= MAX_LEVELS else widths[largest]
+    sizes = [widths[term] for term in fixed_effects if for_glm and widths[term] < MAX_LEVELS]
+    sparse = [size for size in sizes if size > MAX_DENSE_LEVELS]
+    eliminated = sum(sparse) if are_all_eliminated(sparse) else max(sizes, default=0)
     others = total - eliminated
     if for_glm and total >= n_rows and (others <= MAX_COLUMNS or eliminated > MAX_COLUMNS):
         limit = f"a GLM needs fewer columns than the {n_rows:,} rows"
     elif others > MAX_COLUMNS:
         limit = f"the limit is {MAX_COLUMNS:,}"
         if for_glm:
-            limit += f", besides one factor of up to {MAX_LEVELS:,} levels"
+            limit += f", besides factors of up to {MAX_LEVELS:,} levels"
     elif eliminated * others > _MAX_LEVELS_TIMES_COLUMNS:
         most = _MAX_LEVELS_TIMES_COLUMNS // eliminated
         limit = f"beside so large a factor the limit is {most:,} others"

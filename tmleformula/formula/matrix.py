@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from tmleformula.arrays import Array, map_blocks
-from tmleformula.design_matrix import MAX_COLUMNS, Column, Design, Part, Sparse
+from tmleformula.design_matrix import MAX_COLUMNS, MAX_DENSE_LEVELS, Column, Design, Part, Sparse
 from tmleformula.errors import FormulaError, TMLEError, shortened
 from tmleformula.formula.coding import Coding, Product, coding, full_rank_products
 from tmleformula.formula.contrasts import are_indicators
@@ -24,8 +24,6 @@ from tmleformula.formula.roles import ARM
 from tmleformula.formula.table import Table, Values
 from tmleformula.formula.terms import Term, columns_of, label
 from tmleformula.formula.writing import is_level, operand
-
-_MAX_DENSE_LEVELS = 24  # With more, a factor's indicators are faster as one code per row.
 
 
 class DesignBuilder:
@@ -144,14 +142,15 @@ class DesignBuilder:
                 columns = [Column(name or "Intercept", term_label) for name in names]
                 if len(codings) == 1 and codings[0].omitted:
                     columns[0] = replace(columns[0], omitted=codings[0].omitted)
-                if len(term) == 1 and len(names) <= _MAX_DENSE_LEVELS:
+                if len(term) == 1 and len(names) <= MAX_DENSE_LEVELS:
                     columns = _with_code(columns, term[0], codings[0])
                 if codes is None:
                     dense.append((columns[0], values))
-                elif len(names) <= _MAX_DENSE_LEVELS:
+                elif len(names) <= MAX_DENSE_LEVELS:
                     dense += [(c, (codes == j) * values) for j, c in enumerate(columns)]
                 else:
-                    part = Sparse(np.maximum(codes, 0), (codes >= 0) * 1.0 * values, len(names))
+                    entries, is_factor = (codes >= 0) * 1.0 * values, values.dtype == bool
+                    part = Sparse(np.maximum(codes, 0), entries, len(names), is_factor)
                     sparse.append((columns, part))
         columns = [replace(c, centre=_centre(v)) if c.term else c for c, v in dense]
         columns = columns if like is None else list(like[: len(dense)])

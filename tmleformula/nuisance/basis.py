@@ -15,7 +15,8 @@ from scipy.linalg import lapack
 from tmleformula.arrays import Array
 from tmleformula.design_matrix import Design
 from tmleformula.errors import EstimationError
-from tmleformula.nuisance.bordered import Bordered, cross_products, invert
+from tmleformula.nuisance.bordered import Bordered, cross_products, information, invert
+from tmleformula.nuisance.links import unidentified
 
 _DOUBTFUL_PIVOT = 1e-6  # The share of a column's sum of squares that earlier ones leave.
 _DOUBTFUL_RESIDUAL = 1e-12  # The same, as a share of the squares that cancel to leave it.
@@ -48,8 +49,8 @@ class Basis:
 
     def leverages(self, rows: Array) -> Array:
         """x' (X W X' + penalty)^-1 x for some rows x, which need not be among the fitted ones."""
-        inverse = invert(self.gram.plus_diagonal(self.penalty), self.active).entries
-        by_block = self.design.take(rows).map_blocks(lambda _, block: inverse.quadratic(block))
+        inverse = invert(self.gram.plus_diagonal(self.penalty), self.active)
+        by_block = self.design.take(rows).map_blocks(lambda _, block: inverse.spread(block))
         return np.concatenate([forms[0, 0] for forms in by_block])
 
 
@@ -62,7 +63,7 @@ def find_basis(
     basis with the same weights, whose design starts with this one.
     """
     width = design.width
-    if wider is not None and wider.gram.levels == design.factor_columns:
+    if wider is not None and wider.gram.levels == design.level_columns:
         gram = wider.gram.first_columns(width)
     else:
         gram = _gram(design, weights)
@@ -78,6 +79,14 @@ def find_basis(
     # One combination of all that vanishes on the fitted rows, each part on its own scale.
     null = np.zeros(design.width)
     null[is_zero] = _mixing(len(aliased)) / np.where(noise > 0, noise, _ROUNDING)[is_zero]
+    for sets, signs in unidentified(design, weights, active):
+        members = np.flatnonzero(sets >= 0)[::-1]
+        _, lasts, own = np.unique(sets[members], return_index=True, return_inverse=True)
+        null[members] += (
+            signs[members] * (_mixing(len(lasts)) / np.bincount(own, noise[members]))[own]
+        )
+        active[members[lasts]] = False
+        aliased += members[lasts].tolist()
     while len(doubtful := _doubtful(gram, active)):
         active[doubtful] = False
         combinations, sizes = _residuals(design, weights, gram, active, doubtful)
@@ -97,15 +106,15 @@ def find_basis(
         gram = _gram(design, weights)
         source, noise = np.append(source, source[doubtful[real]]), np.append(noise, floors[real])
         active, null = np.append(active, real[real]), np.pad(null, (0, len(columns)))
-    unidentified = 0
+    n_moved = 0
     if aliased and design.arms:
         rounding = len(aliased) / norms[0]
         is_moved = np.abs(design.dot_arms(null)) > _BEYOND_ROUNDING * rounding
-        unidentified = int(is_moved.any(axis=0).sum())
+        n_moved = int(is_moved.any(axis=0).sum())
     is_saturated = bool(active.sum() >= np.count_nonzero(weights > 0))
     penalty = np.append(np.where(np.isinf(penalty), 0, penalty), np.zeros(design.width - width))
     active |= penalty > 0
-    return Basis(design, active, gram, penalty, tuple(sorted(aliased)), unidentified, is_saturated)
+    return Basis(design, active, gram, penalty, tuple(sorted(aliased)), n_moved, is_saturated)
 
 
 def _mixing(count: int) -> Array:
@@ -114,7 +123,7 @@ def _mixing(count: int) -> Array:
 
 def _gram(design: Design, weights: Array) -> Bordered:
     sums = design.sum_blocks(lambda rows, block: cross_products(block, weights[None, None, rows]))
-    return Bordered(design.factor_columns, *sums)
+    return information(design, sums, weights[None, None])
 
 
 def _other_columns(gram: Bordered, width: int) -> Array:
@@ -122,7 +131,7 @@ def _other_columns(gram: Bordered, width: int) -> Array:
 
 
 def _doubtful(gram: Bordered, active: Array) -> Array:
-    """The columns that the largest factor and the earlier ones nearly span."""
+    """The columns that the large factors and the earlier ones nearly span."""
     inverse = invert(gram, active)
     fitted = _other_columns(gram, len(active))[inverse.active]
     if not len(fitted):
@@ -155,18 +164,20 @@ def _residuals(
 def _last_in_order(spanned: Array, combinations: Array, floors: Array, gram: Bordered) -> Array:
     """For each combination that vanishes, the column to drop: its last, in the design's order.
 
-    The largest factor is eliminated first, so it spans the intercept if its reference level is
+    A large factor is eliminated first, so it spans the intercept if its reference level is
     empty, and any covariate that is constant in each level. Those stay, and a level goes for
     each, because a penalty shrinks the levels and a learner can use the covariate.
     """
-    earlier = np.flatnonzero(spanned < gram.levels.start)
+    earlier = np.flatnonzero(spanned < max((span.start for span in gram.levels), default=0))
     if not len(earlier):
         return spanned
     dropped, floors = spanned.copy(), floors[earlier]
-    parts = combinations[earlier, gram.levels] * np.sqrt(gram.blocks[0, 0])
+    columns = np.sort(np.r_[gram.levels])
+    parts = combinations[np.ix_(earlier, columns)] * np.sqrt(gram.diagonal()[columns])
     for step, (place, part) in enumerate(zip(earlier, parts, strict=True)):
-        if len(levels := np.flatnonzero(np.abs(part) > _BEYOND_ROUNDING * floors[step])):
-            dropped[place] = gram.levels.start + levels[-1]
+        is_involved = np.abs(part) > _BEYOND_ROUNDING * floors[step]
+        if len(levels := np.flatnonzero(is_involved & (columns > spanned[place]))):
+            dropped[place] = columns[levels[-1]]
             # Gaussian elimination: the later combinations must do without that level.
             multiples = parts[step + 1 :, levels[-1]] / part[levels[-1]]
             changed = np.flatnonzero(multiples)

@@ -1,4 +1,4 @@
-"""Information matrices from which the largest factor is eliminated.
+"""Information matrices from which large factors are eliminated.
 
 No row lies in two levels of a factor. With its levels put first, the information is therefore
 
@@ -12,14 +12,16 @@ G = B D^-1 holds those means. The inverse is
     [ D^-1 + G' S^-1 G    -G' S^-1 ]
     [ -S^-1 G              S^-1    ]
 
-Coefficients are flattened from (predictors, columns). "Others" are those that are not levels.
+Coefficients are flattened from (predictors, columns). "Others" are those that are not levels. With
+several large factors D has further entries, which links.py deals with.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import accumulate, combinations_with_replacement, pairwise
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -27,6 +29,7 @@ from scipy.linalg import lapack
 from tmleformula.arrays import Array
 from tmleformula.design_matrix import Design, Sparse
 from tmleformula.errors import EstimationError
+from tmleformula.nuisance.links import Linked, links_of
 
 _LEAST_RIDGE = 1e-14  # Just over the rounding error of a matrix with a unit diagonal.
 _RIDGE_GROWTH = 30
@@ -34,29 +37,41 @@ _RIDGE_GROWTH = 30
 
 @dataclass(frozen=True)
 class Bordered:
-    """A symmetric matrix, without its entries between two different levels."""
+    """A symmetric matrix, without its zeros between two levels of one factor."""
 
-    levels: slice  # The factor's columns. It is empty if the design has no large factor.
+    levels: tuple[slice, ...]  # The columns of each large factor, the largest first.
     corner: Array  # C: (others, others)
     border: Array  # B: (others, predictors, levels)
     blocks: Array  # D: (predictors, predictors, levels)
+    links: Any = None  # The rest of D, with several factors.
 
     def split(self, values: Array) -> tuple[Array, Array]:
         """From (..., coefficients) to (..., others) and (..., predictors, levels)."""
         if not self.blocks.size:
             return values, np.empty((*values.shape[:-1], len(self.blocks), 0), values.dtype)
         by_predictor = values.reshape(*values.shape[:-1], len(self.blocks), -1)
-        ends = (by_predictor[..., : self.levels.start], by_predictor[..., self.levels.stop :])
-        others = np.concatenate(ends, axis=-1).reshape(*values.shape[:-1], -1)
-        return others, by_predictor[..., self.levels]
+        others, levels = (
+            np.concatenate([by_predictor[..., span] for span in spans], axis=-1)
+            for spans in (self._gaps, self.levels)
+        )
+        return others.reshape(*values.shape[:-1], -1), levels
 
     def join(self, others: Array, levels: Array) -> Array:
         """Undo `split`."""
         if not self.blocks.size:
             return others
-        by_predictor, start = others.reshape(*levels.shape[:-1], -1), self.levels.start
-        pieces = (by_predictor[..., :start], levels, by_predictor[..., start:])
-        return np.concatenate(pieces, axis=-1).reshape(*others.shape[:-1], -1)
+        by_predictor = others.reshape(*levels.shape[:-1], -1)
+        shape = (*levels.shape[:-1], by_predictor.shape[-1] + levels.shape[-1])
+        joined = np.empty(shape, levels.dtype)
+        for rest, spans in ((by_predictor, self._gaps), (levels, self.levels)):
+            for target in (joined[..., span] for span in spans):
+                target[:], rest = np.split(rest, [target.shape[-1]], axis=-1)
+        return joined.reshape(*others.shape[:-1], -1)
+
+    @property
+    def _gaps(self) -> list[slice]:
+        ends = [0, *sorted(end for span in self.levels for end in (span.start, span.stop)), None]
+        return [slice(*pair) for pair in zip(ends[::2], ends[1::2], strict=True)]
 
     def diagonal(self) -> Array:
         return self.join(self.corner.diagonal(), self.blocks.diagonal().T)
@@ -78,8 +93,8 @@ class Bordered:
         return self.join(self.corner[places], self.border[places])
 
     def quadratic(self, design: Design) -> Array:
-        """x' M x for each row x and pair of predictors: (predictors, predictors, rows)."""
-        factor, others = design.split_factor()
+        """x' M x for each row x and pair of predictors, with at most one large factor."""
+        others = design.without_factors()
         width, size = len(self.blocks), others.width
         corner = self.corner.reshape(width, size, width, size)
         border = self.border.reshape(width, size, width, -1)
@@ -87,7 +102,7 @@ class Bordered:
         for j, k in combinations_with_replacement(range(width), 2):
             symmetric = corner[j, :, j] if j == k else (corner[j, :, k] + corner[k, :, j]) / 2
             form = others.quadratic(symmetric)
-            if factor is not None:
+            for factor in design.factors:
                 mixed = others.dot_by_level(border[j, :, k], factor)
                 mixed += mixed if j == k else others.dot_by_level(border[k, :, j], factor)
                 form += mixed + self.blocks[j, k].take(factor.codes) * factor.values**2
@@ -95,23 +110,43 @@ class Bordered:
         return forms
 
 
+def information(design: Design, products: list[Array], weights: Array) -> Bordered:
+    """From the sums of `cross_products` over all rows, and their weights."""
+    corner, border, blocks = products
+    return Bordered(design.level_columns, corner, border, blocks, links_of(design, weights))
+
+
 def cross_products(design: Design, weights: Array) -> list[Array]:
     """Some rows' parts in C, B and D, for weights (predictors, predictors, rows)."""
-    factor, others = design.split_factor()
-    width, size, n_levels = len(weights), others.width, design.width - others.width
+    others = design.without_factors()
+    width, size, n_levels = len(weights), others.width, design.n_levels
     corner = np.empty((width, size, width, size))
     border, blocks = np.empty((width, size, width, n_levels)), np.empty((width, width, n_levels))
     for j, k in combinations_with_replacement(range(width), 2):
         corner[j, :, k] = corner[k, :, j] = others.gram(weights[j, k])
-        if factor is not None:
-            weighted = Sparse(factor.codes, factor.values * weights[j, k], n_levels)
-            others.sum_by_level(weighted, out=border[j, :, k])
-            sums = np.bincount(factor.codes, weighted.values * factor.values, n_levels)
-            blocks[j, k] = blocks[k, j] = sums
-            if j != k:
-                border[k, :, j] = border[j, :, k]
+        for factor, own in with_places(design):
+            weighted = Sparse(factor.codes, factor.values * weights[j, k], factor.width)
+            others.sum_by_level(weighted, out=border[j, :, k, own])
+            sums = np.bincount(factor.codes, weighted.values * factor.values, factor.width)
+            blocks[j, k, own] = blocks[k, j, own] = sums
+        if j != k:
+            border[k, :, j] = border[j, :, k]
     size *= width
     return [corner.reshape(size, size), border.reshape(size, width, n_levels), blocks]
+
+
+def with_places(design: Design) -> list[tuple[Sparse, slice]]:
+    """Each large factor, and its place among all their levels."""
+    ends = pairwise(accumulate((factor.width for factor in design.factors), initial=0))
+    return [(factor, slice(*own)) for factor, own in zip(design.factors, ends, strict=True)]
+
+
+def for_each_predictor(matrix: Array, width: int) -> Array:
+    """The derivative of each predictor in each coefficient: (coefficients, predictors, rows)."""
+    if width == 1:
+        return matrix[:, None]
+    spread_out = np.eye(width)[:, None, :, None] * matrix[:, None]
+    return np.asarray(spread_out.reshape(-1, width, matrix.shape[1]))
 
 
 def times(blocks: Array, values: Array) -> Array:
@@ -127,11 +162,12 @@ class Inverse:
     """The inverse of a matrix's active part, in factors. It is 0 for an inactive coefficient."""
 
     matrix: Bordered
-    roots: Array  # R, for which R'R = D^-1: (predictors, predictors, levels)
+    roots: Array  # R, for which R'R inverts each block of D: (predictors, predictors, levels)
     level_means: Array  # G: (others, predictors, levels)
     active: Array  # Which of the others are fitted.
     scales: Array  # For each of those.
     cholesky: Array  # The lower factor of S over those scales.
+    linked: Linked | None
 
     def solve(self, gradients: Array) -> Array:
         """Gradients (..., coefficients) times the inverse."""
@@ -141,7 +177,9 @@ class Inverse:
         others, levels = self.matrix.split(flat)
         means = self.level_means.reshape(len(self.level_means), -1)
         others = self._solve_others(others - levels.reshape(len(levels), -1) @ means.T)
-        levels = times(self.roots.swapaxes(0, 1), times(self.roots, levels))
+        levels = times(self.roots, levels)
+        levels = levels if self.linked is None else self.linked.solve(levels)
+        levels = times(self.roots.swapaxes(0, 1), levels)
         levels -= (others @ means).reshape(levels.shape)
         return self.matrix.join(others, levels).reshape(gradients.shape)
 
@@ -153,20 +191,52 @@ class Inverse:
             solved[:, self.active] = scaled.T / self.scales
         return solved
 
+    def centred(self, design: Design) -> Array:
+        """Each row's other columns, less G for its levels: (others, predictors, rows)."""
+        z = for_each_predictor(design.without_factors().matrix(), len(self.roots))
+        for factor, own in with_places(design):
+            z = z - self.level_means.take(factor.codes + own.start, axis=2) * factor.values
+        return z
+
+    def spread(self, design: Design, hessian: Array | None = None) -> Array:
+        """x' (this inverse) x for each row x: (predictors, predictors, rows).
+
+        With several large factors, each smaller one is taken as if it stood alone. Given the rows'
+        Hessians, it then has its share of the leverage that the others leave, which stays below 1.
+        """
+        if self.linked is None:
+            return self._entries.quadratic(design)
+        z = self.centred(design)
+        total = np.einsum("cjn,ckn->jkn", z, np.tensordot(self.corner, z, 1))
+        for factor, own in with_places(design):
+            alone = self._own_blocks.take(factor.codes + own.start, axis=2) * factor.values**2
+            if own.start and hessian is not None:
+                alone -= np.einsum("ijn,jkn,kln->iln", total, hessian, alone)
+            total += alone
+        return np.asarray(total)
+
     @cached_property
-    def entries(self) -> Bordered:
-        """All that a single row can meet of the inverse."""
+    def corner(self) -> Array:
+        """S^-1"""
         corner = np.zeros(self.matrix.corner.shape)
         if len(self.scales):
             lower = lapack.dpotri(self.cholesky, lower=True)[0] / self.scales / self.scales[:, None]
             corner[np.outer(self.active, self.active)] = (lower + lower.T).ravel()
             corner.flat[:: len(corner) + 1] /= 2
+        return corner
+
+    @cached_property
+    def _own_blocks(self) -> Array:
+        return np.asarray(np.einsum("ijl,ikl->jkl", self.roots, self.roots))
+
+    @cached_property
+    def _entries(self) -> Bordered:
+        """All that a single row can meet of the inverse."""
         if not self.roots.size:
-            return replace(self.matrix, corner=corner)
-        border = -np.tensordot(corner, self.level_means, 1)
-        blocks = np.einsum("ijl,ikl->jkl", self.roots, self.roots)
-        blocks -= np.einsum("cjl,ckl->jkl", self.level_means, border)
-        return Bordered(self.matrix.levels, corner, border, blocks)
+            return replace(self.matrix, corner=self.corner)
+        border = -np.tensordot(self.corner, self.level_means, 1)
+        blocks = self._own_blocks - np.einsum("cjl,ckl->jkl", self.level_means, border)
+        return Bordered(self.matrix.levels, self.corner, border, blocks)
 
 
 def invert(matrix: Bordered, active: Array, norms: Array | None = None) -> Inverse:
@@ -194,12 +264,15 @@ def invert(matrix: Bordered, active: Array, norms: Array | None = None) -> Inver
 
 def _factorise(matrix: Bordered, active: Array, scales: Array, ridge: float) -> Inverse:
     (active, active_levels), (scales, level_scales) = matrix.split(active), matrix.split(scales)
-    schur, roots, means = matrix.corner, matrix.blocks, matrix.border
+    schur, roots, means, linked = matrix.corner, matrix.blocks, matrix.border, None
     if matrix.blocks.size:
         roots = _inverse_roots(matrix.blocks, level_scales, ridge) * active_levels
-        whitened = times(roots, matrix.border)
-        flat = whitened.reshape(len(whitened), -1)
-        schur, means = schur - flat @ flat.T, times(roots.swapaxes(0, 1), whitened)
+        whitened = solved = times(roots, matrix.border)
+        if matrix.links is not None:
+            linked = Linked.of(matrix.links, roots, ridge)
+            solved = linked.solve(whitened)
+        schur = schur - whitened.reshape(len(schur), -1) @ solved.reshape(len(schur), -1).T
+        means = times(roots.swapaxes(0, 1), solved)
     if not np.isfinite(schur).all():
         raise EstimationError("Its information matrix is not finite.")
     scales = scales[active]
@@ -208,7 +281,7 @@ def _factorise(matrix: Bordered, active: Array, scales: Array, ridge: float) -> 
     cholesky, failed = lapack.dpotrf(scaled.T, lower=True)
     if failed:
         raise np.linalg.LinAlgError
-    return Inverse(matrix, roots, means, active, scales, cholesky)
+    return Inverse(matrix, roots, means, active, scales, cholesky, linked)
 
 
 def _inverse_roots(blocks: Array, scales: Array, ridge: float) -> Array:

@@ -64,7 +64,8 @@ class GLM:
         design = self.design.take(rows)
         if self.is_stand_in:
             return np.zeros((self.task.family.width, self.task.family.width, design.n_rows))
-        return self.solution.inverse.entries.quadratic(design)
+        inverse = self.solution.inverse
+        return inverse.spread(design, None if inverse.linked is None else self.scores(rows)[1])
 
     def lost_noise(self, rows: Selection, hessian: Array, spread: Array) -> Array:
         """The share of a row's noise that its residual lacks. Without a ridge, its hat value."""

@@ -11,7 +11,8 @@ Without the cluster its levels keep the information E = D - D_c, which is still 
     (S - C_c - B_c E^-1 B_c') step = -(t_c + B_c E^-1 s_c)
 
 for the other columns, and the levels move by E^-1 (B_c' step - s_c). A design without a large
-factor has v = 0.
+factor has v = 0. With several, that is done for the largest. Each smaller one then adds the move
+that its levels would make if it stood alone, which is right to first order.
 """
 
 from __future__ import annotations
@@ -23,13 +24,17 @@ import numpy as np
 
 from tmleformula.arrays import Array, map_blocks, map_in_threads
 from tmleformula.design_matrix import Design, Sparse
-from tmleformula.nuisance.bordered import times
+from tmleformula.nuisance.bordered import times, with_places
+from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.glm import GLM
 from tmleformula.nuisance.task import Predicts
 
 # A cluster's own fixed effect is unidentified without it. The score has no part in that
 # direction, so a slight ridge gives what a pseudo-inverse would.
 _RIDGE = 1e-7
+# One step is no guide to a nonlinear model's level that loses most of its information: what is left
+# of it is nearly separated, and the step then runs far out. So it keeps at least this share.
+_LEAST_KEPT = 0.25
 _BATCH_VALUES = 2**17  # Of the design, in one batch of clusters: 1 MB, which stays in the cache.
 
 
@@ -43,36 +48,43 @@ class LeftOut:
 
 def leave_clusters_out(glm: GLM, clusters: Array) -> LeftOut:
     width, n_rows = glm.task.family.width, len(clusters)
-    factor, others = glm.design.split_factor()
+    factors, others = with_places(glm.design), glm.design.without_factors()
     if glm.is_stand_in:  # Its predictions are from outside the cluster already.
         unmoved = np.zeros((len(glm.task.designs(others)), width, n_rows))
         return LeftOut(glm.scores(slice(None))[0], unmoved)
     inverse = glm.solution.inverse
-    covariance = inverse.entries.corner / (1 + _RIDGE)
+    covariance = inverse.corner / (1 + _RIDGE)
+    is_bounded = isinstance(glm.task.family, Gaussian) or glm.task.penalty is not None
+    least = _RIDGE if is_bounded else _LEAST_KEPT
     residuals = np.empty((width, n_rows))
     shift = np.empty((len(glm.task.designs(others)), width, n_rows))
 
     def leave_out(members: Array) -> None:
         rows = members.ravel()
-        design, (residual, hessian) = others.take(rows), glm.scores(rows)
-        x = _for_each_predictor(design.matrix(), width)
-        if factor is None:
-            step = _steps(x, times(hessian, x), residual, covariance, len(members))
-            moved = _moved(x, step)
+        design, (residual, hessian) = glm.design.take(rows), glm.scores(rows)
+        z, size = inverse.centred(design), members.shape[1]
+        if not factors:
+            step = _steps(z, times(hessian, z), residual, covariance, len(members))
+            moved = _moved(z, step)
         else:
-            own = Sparse(factor.codes[rows], factor.values[rows], factor.width)
-            z = x - inverse.level_means.take(own.codes, axis=2) * own.values
-            through_levels = _through_levels(own, members.shape[1], hessian, inverse.roots)
+            largest, *smaller = design.factors
+            through_levels = _through_levels(largest, size, hessian, inverse.roots, least)
             whole, by_score = z + through_levels(times(hessian, z)), through_levels(residual)
             score = residual + times(hessian, by_score)
             step = _steps(z, times(hessian, whole), score, covariance, len(members))
             moved = _moved(whole, step) - by_score
+            for factor, (_, own) in zip(smaller, factors[1:], strict=True):
+                moved -= _moved_alone(
+                    factor, size, hessian, inverse.roots[..., own], least, residual
+                )
         _put(residuals, rows, residual - times(hessian, moved))
         for target, version in zip(shift, glm.task.designs(design), strict=True):
             _put(target, rows, moved + _moved_by_arm(design, version, step))
 
     batch_rows = max(_BATCH_VALUES // (others.width * width**2), 1)
-    for _ in map_in_threads(leave_out, list(_batches(clusters, factor, batch_rows))):
+    for _ in map_in_threads(
+        leave_out, list(_batches(clusters, next(iter(glm.design.factors), None), batch_rows))
+    ):
         pass
     return LeftOut(residuals, shift)
 
@@ -119,20 +131,26 @@ def _batches(clusters: Array, factor: Sparse | None, batch_rows: int) -> Iterato
         yield from (members[first : first + step] for first in range(0, count, step))
 
 
-def _for_each_predictor(matrix: Array, width: int) -> Array:
-    """The derivative of each predictor in each coefficient: (coefficients, predictors, rows)."""
-    if width == 1:
-        return matrix[:, None]
-    spread_out = np.eye(width)[:, None, :, None] * matrix[:, None]
-    return np.asarray(spread_out.reshape(-1, width, matrix.shape[1]))
+def _moved_alone(
+    factor: Sparse, cluster_size: int, hessian: Array, roots: Array, least: float, residual: Array
+) -> Array:
+    """v E^-1 s_c, for a factor whose levels do not stand together."""
+    by_cluster = factor.codes.reshape(-1, cluster_size).argsort(axis=1)
+    order = (by_cluster + np.arange(0, by_cluster.size, cluster_size)[:, None]).ravel()
+    in_order = Sparse(factor.codes[order], factor.values[order], factor.width)
+    hessian = hessian.take(order, axis=2)
+    through_levels = _through_levels(in_order, cluster_size, hessian, roots, least)
+    moved = np.empty(residual.shape)
+    _put(moved, order, through_levels(residual.take(order, axis=1)))
+    return moved
 
 
 def _through_levels(
-    factor: Sparse, cluster_size: int, hessian: Array, roots: Array
+    factor: Sparse, cluster_size: int, hessian: Array, roots: Array, least: float
 ) -> Callable[[Array], Array]:
     """The map from u (..., predictors, rows) to v E^-1 (sum of v u in the row's cell).
 
-    A cell is the rows that share a cluster and a level.
+    A cell is the rows that share a cluster and a level. E is at least a share `least` of D.
     """
     is_first = np.diff(factor.codes, prepend=-1) != 0
     is_first[::cluster_size] = True
@@ -143,10 +161,14 @@ def _through_levels(
         return np.asarray(np.add.reduceat(values * factor.values, starts, axis=-1))
 
     # E^-1 = R' (1 - R D_c R')^-1 R, which is also right, at 0, for a level that is not fitted.
-    roots = roots.take(factor.codes[starts], axis=2)
+    roots = roots[..., factor.codes[starts]]
     shares = np.einsum("ijc,jkc,lkc->cil", roots, cell_sums(hessian * factor.values), roots)
     kept = (1 + _RIDGE) * np.eye(width) - shares
-    inflation = 1 / kept if width == 1 else np.linalg.inv(kept)
+    if width == 1:
+        inflation = 1 / np.maximum(kept, least)
+    else:
+        sizes_kept, axes = np.linalg.eigh(kept)
+        inflation = axes / np.maximum(sizes_kept, least)[:, None] @ axes.swapaxes(1, 2)
     inverse = np.einsum("ijc,cil,lkc->jkc", roots, inflation, roots)
     return lambda values: times(inverse, cell_sums(values)).repeat(sizes, axis=-1) * factor.values
 

@@ -8,10 +8,10 @@ from typing import Protocol
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.design_matrix import Design
+from tmleformula.design_matrix import Design, Sparse
 from tmleformula.errors import EstimationError
 from tmleformula.nuisance.basis import Basis
-from tmleformula.nuisance.bordered import Bordered, Inverse, cross_products, invert
+from tmleformula.nuisance.bordered import Bordered, Inverse, cross_products, information, invert
 from tmleformula.nuisance.families import Binomial, Family, Gaussian, Poisson
 
 _MAX_STEPS = 200
@@ -55,6 +55,10 @@ class Likelihood:
     penalty: Array | None = None  # For each column, lambda in lambda * coefficient^2 / 2.
 
     def sums(self, coefficients: Array) -> tuple[float, Array, Bordered]:
+        # The links between large factors need every row's Hessian.
+        n_kept = len(self.weights) * (len(self.design.level_columns) > 1)
+        hessians = np.empty((len(coefficients), len(coefficients), n_kept))
+
         def of_block(rows: slice, block: Design) -> list[Array]:
             y, weights, predictor = self.response[rows], self.weights[rows], block.dot(coefficients)
             if self.offset is not None:
@@ -62,15 +66,18 @@ class Likelihood:
             mean = self.family.mean(predictor)
             residual, hessian = self.family.score(y, mean)
             loss = np.dot(self.family.loss(y, predictor, mean), weights)
-            return [loss, block.tdot(residual * weights), *cross_products(block, hessian * weights)]
+            hessian = hessian * weights
+            if n_kept:
+                hessians[..., rows] = hessian
+            return [loss, block.tdot(residual * weights), *cross_products(block, hessian)]
 
         loss, score, *products = self.design.sum_blocks(of_block)
-        information = Bordered(self.design.factor_columns, *products)
+        matrix = information(self.design, products, hessians)
         if self.penalty is not None and self.penalty.any():
             loss = loss + (self.penalty * coefficients**2).sum() / 2
             score = score - self.penalty * coefficients
-            information = information.plus_diagonal(np.tile(self.penalty, len(coefficients)))
-        return float(loss), score.ravel(), information
+            matrix = matrix.plus_diagonal(np.tile(self.penalty, len(coefficients)))
+        return float(loss), score.ravel(), matrix
 
     def score(self, coefficients: Array) -> Array:
         """The score alone (predictors, columns), of a model without an offset."""
@@ -108,7 +115,8 @@ def solve(basis: Basis, family: Family, response: Array, weights: Array) -> Solu
         return Solution(start + inverse.solve(score), inverse)
     norms = np.sqrt(basis.gram.diagonal() + basis.penalty)
     likelihood = Likelihood(design, basis.active, family, response, weights, None, basis.penalty)
-    start[:, design.factor_columns] = _SEPARATED_START * _separated_levels(likelihood)
+    for factor, levels in zip(design.factors, design.level_columns, strict=True):
+        start[:, levels] = _SEPARATED_START * _separated_levels(likelihood, factor, levels)
     enough = _SUBSAMPLE_ROWS_PER_COEFFICIENT * _SUBSAMPLE_STRIDE * start.size
     if design.n_rows >= max(_SUBSAMPLE_FROM, enough):
         few = slice(None, None, _SUBSAMPLE_STRIDE)
@@ -152,17 +160,17 @@ def _refined(rough: Solution, some: Likelihood, whole: Likelihood, basis: Basis)
     return coefficients
 
 
-def _separated_levels(likelihood: Likelihood) -> Array | float:
+def _separated_levels(likelihood: Likelihood, factor: Sparse, levels: slice) -> Array | float:
     """1 or -1 for a level whose coefficient is plus or minus infinity, and 0 for any other.
 
     A multinomial level gets no such start: too far out, rounding swamps its leverages.
     """
-    factor, family, y = likelihood.design.split_factor()[0], likelihood.family, likelihood.response
-    if factor is None or not isinstance(family, Binomial | Poisson):
+    family, y = likelihood.family, likelihood.response
+    if not isinstance(family, Binomial | Poisson):
         return 0.0
     if not ((factor.values == 0) | (factor.values == 1)).all():
         return 0.0
-    weights, levels = likelihood.weights * factor.values, likelihood.design.factor_columns
+    weights = likelihood.weights * factor.values
     highest = 1 if isinstance(family, Binomial) else np.inf
     is_pulled_up, is_pulled_down = (
         np.sign(np.bincount(factor.codes, weights * rows, factor.width))
@@ -178,17 +186,17 @@ def newton(likelihood: Objective, start: Array, norms: Array) -> Solution:
     """Maximise from `start`. `norms` are the columns' sizes."""
     norms, active = np.tile(norms, len(start)), np.tile(likelihood.active, len(start))
     coefficients, previous = start, np.inf
-    loss, score, information = likelihood.sums(coefficients)
+    loss, score, matrix = likelihood.sums(coefficients)
     scale = abs(loss)
     for _ in range(_MAX_STEPS if np.isfinite(loss) else 0):
-        inverse = invert(information, active, norms)
+        inverse = invert(matrix, active, norms)
         step = inverse.solve(score).reshape(start.shape)
         decrement = float(score @ step.ravel())
         is_slow = decrement > _SLOW * previous
         if decrement <= (_FLAT if is_slow else _CONVERGED) * scale:
             return Solution(coefficients + step, inverse, loss, is_finite=not is_slow)
         for _ in range(_MAX_HALVINGS):
-            trial, score, information = likelihood.sums(coefficients + step)
+            trial, score, matrix = likelihood.sums(coefficients + step)
             if trial <= loss or (np.isfinite(trial) and decrement < _SAFE * scale):
                 break
             step = step / 2

@@ -70,7 +70,8 @@ def _without_tiny_levels(design: Design, factor: Factor) -> Design:
     design = design_without(design, [found.term])
     if not len(large):
         return design
-    dummies = Sparse(large.searchsorted(factor.codes) * is_large, 1.0 * is_large, len(large))
+    codes = large.searchsorted(factor.codes) * is_large
+    dummies = Sparse(codes, 1.0 * is_large, len(large), is_factor=True)
     columns = [Column(names[code], term, sources=(factor.term,)) for code in large]
     return design.with_shared(dummies, columns)
 

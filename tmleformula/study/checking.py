@@ -31,6 +31,7 @@ _MOST_ROUNDS = 3
 # order 1 / m, beside a standard error of the order 1 / sqrt(n). So the first look takes this many
 # times sqrt(n) rows, and only if it finds something does the choice take more.
 FIRST_LOOK, _FULL_LOOK = 40, 300
+_ROWS_PER_LEVEL = 4  # More rows for each level of a second large factor, which would absorb them.
 _MOST_VALUES = 2**25  # Of the candidates' columns: 270 MB.
 
 # Some samples, each with its GLMs on all rows. Difference-in-differences has one for a few cells.
@@ -132,12 +133,13 @@ def _rows_to_look_at(sample: Sample, glms: Sequence[GLM], look: int) -> Selectio
 
     A large factor's small levels are taken whole, since one row of each would show nothing.
     """
-    n_rows, n_curves = sample.n_rows, len(CURVES) * sample.additive_design.split_factor()[1].width
+    n_rows, n_curves = sample.n_rows, len(CURVES) * sample.additive_design.without_factors().width
     count = int(min(look * n_rows**0.5, max(_MOST_VALUES / n_curves, FIRST_LOOK * n_rows**0.5)))
+    factor, *smaller = glms[0].design.factors or [None]
+    count += _ROWS_PER_LEVEL * sum(own.width for own in smaller if own)
     if count >= n_rows:
         return slice(0, n_rows)
     sizes = np.concatenate(glms[0].design.map_blocks(lambda rows, _: _residual_sizes(glms, rows)))
-    factor = glms[0].design.split_factor()[0]
     if factor is None or ROWS_PER_TERM * factor.width < count:
         return np.sort(evenly(sizes.argsort(), count))
     levels = np.where(factor.values != 0, factor.codes + 1, 0)

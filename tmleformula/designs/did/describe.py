@@ -155,8 +155,8 @@ def _change_facts(panel: Panel) -> Iterator[Fact]:
         yield "Changes", f"those in {listed(terms, 12)} are adjusted for too"
     large: dict[str, None] = {}
     for design in designs:
-        factor = design.split_factor()[0]
-        if factor is not None and panel.varies(factor.codes):
-            large[design.columns[design.factor_columns.start].term] = None
+        for factor, span in zip(design.factors, design.level_columns, strict=True):
+            if panel.varies(factor.codes):
+                large[design.columns[span.start].term] = None
     if frozen := [term for term in large if not is_frozen(term)]:
         yield "Changes", f"none in {listed(frozen)}, which has too many levels, and is frozen"

@@ -221,7 +221,7 @@ def _chosen(versions: tuple[Part, ...], levels: Array) -> Part:
             np.array([getattr(own, name) for own in versions]) for name in ("codes", "values")
         )
         places = (levels, np.arange(len(levels)))
-        return Sparse(codes[places], values[places], first.width)
+        return Sparse(codes[places], values[places], first.width, first.is_factor)
     if levels.min() == levels.max():
         return versions[int(levels[0])]
     return np.asarray(

@@ -81,9 +81,7 @@ class Panel:
         """Whether every unit is seen throughout, with the same covariates and the same weight."""
         if self.grid is None or self._varying or ((self.grid >= 0) != (self.grid[0] >= 0)).any():
             return False
-        return self.rows.outcome_design.split_factor()[0] is None and not self.varies(
-            self.rows.weights
-        )
+        return not (self.rows.outcome_design.factors or self.varies(self.rows.weights))
 
     @cached_property
     def _some_row(self) -> Array:

@@ -18,7 +18,7 @@ from tmleformula.designs.survival.timeline import Timeline
 from tmleformula.errors import DataError, EstimationError
 from tmleformula.nuisance import degenerate
 from tmleformula.nuisance.basis import Basis, find_basis
-from tmleformula.nuisance.bordered import Bordered, cross_products
+from tmleformula.nuisance.bordered import Bordered, cross_products, information
 from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.fit import Fit
 from tmleformula.nuisance.glm import GLM, fit_glm
@@ -129,16 +129,18 @@ class PooledLikelihood:
         products = design.sum_blocks(
             lambda rows, block: cross_products(block, row_information[None, None, rows])
         )
-        of_slopes = Bordered(design.factor_columns, *products).plus_diagonal(penalty)
-        information = _extended(of_slopes, mixed[self.cells], cell_information[self.cells])
-        return float(loss), np.concatenate(score), information
+        of_slopes = information(design, products, row_information[None, None]).plus_diagonal(
+            penalty
+        )
+        matrix = _extended(of_slopes, mixed[self.cells], cell_information[self.cells])
+        return float(loss), np.concatenate(score), matrix
 
 
-def _extended(information: Bordered, mixed: Array, diagonal: Array) -> Bordered:
+def _extended(matrix: Bordered, mixed: Array, diagonal: Array) -> Bordered:
     """With further coefficients, which meet the present ones but not each other."""
-    with_others, with_levels = information.split(mixed)
-    corner = np.block([[information.corner, with_others.T], [with_others, np.diag(diagonal)]])
-    return replace(information, corner=corner, border=np.vstack([information.border, with_levels]))
+    with_others, with_levels = matrix.split(mixed)
+    corner = np.block([[matrix.corner, with_others.T], [with_others, np.diag(diagonal)]])
+    return replace(matrix, corner=corner, border=np.vstack([matrix.border, with_levels]))
 
 
 @dataclass(frozen=True)
