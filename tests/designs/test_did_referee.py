@@ -293,3 +293,39 @@ def test_bounds_are_about_as_wide_as_honestdids(case):
 def test_refusals_name_their_cause(call, error, says):
     with pytest.raises(error, match=says):
         call()
+
+
+def laws(firsts, n=30):
+    rng, (unit, t) = np.random.default_rng(0), np.divmod(np.arange(6 * n), 6)
+    first = np.append(firsts, [99] * (n - len(firsts)))[unit]
+    data = pd.DataFrame({"unit": unit, "t": t, "first": first, "on": 1 * (t >= first)})
+    return data.assign(x=rng.normal(size=6 * n), y=data.on + rng.normal(size=6 * n))
+
+
+REGRESSIONS = ["TWFE", "Imputation", "Sun-Abraham"]
+
+
+@pytest.mark.parametrize(
+    ("firsts", "lacking"), [([3, 3], 3), ([1, 2, 3, 4, 5] * 2, 2), ([2, 4] * 6, 0)]
+)
+def test_regressions_of_few_treated_have_no_standard_error(firsts, lacking):
+    errors = fit("y ~ on", laws(firsts)).compare().std_error
+    assert list(errors.index[errors.isna()]) == REGRESSIONS[3 - lacking :]
+
+
+def test_regressions_give_a_covariate_that_stands_still_a_slope_in_each_period():
+    data = laws([3] * 30, 60).eval("x = x + on").sample(frac=1, random_state=0)
+    data["z"] = data.unit.map(data[data.t == 0].set_index("unit").x)
+    formula = "y ~ C(unit) + C(t) + " + " + ".join(f"I(z * (t == {t}))" for t in range(1, 6))
+    gaps = data.y - smf.ols(formula, data[data.on == 0]).fit().predict(data)
+    for term in ("baseline(x)", "z"):
+        found = fit(f"y ~ on | {term}", data).compare().estimate
+        assert found["Imputation"] == approx(gaps[data.on == 1].mean())
+    frozen = fit("y ~ on | baseline(x)", data).compare().estimate["TWFE"]
+    assert frozen == approx(smf.ols(f"{formula} + on", data).fit().params["on"])
+
+
+def test_regressions_leave_out_a_cohort_without_its_base_period():
+    data = laws([2] * 10 + [4] * 10, 60).query("unit > 0 or t != 2")
+    found, without = (fit("y ~ on", own).compare() for own in (data, data[data.unit > 0]))
+    assert found.estimate["Sun-Abraham"] == approx(without.estimate["Sun-Abraham"])

@@ -142,3 +142,10 @@ def test_survival_keeps_its_horizons_and_a_long_table_its_units():
 def test_a_pickled_result_has_no_table():
     with pytest.raises(TMLEError, match="pickled"):
         pickle.loads(pickle.dumps(tmle("y ~ a | x", DATA))).robustness()
+
+
+def test_a_table_of_counts_loses_one_count():
+    data = pd.DataFrame({"a": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": [70, 30, 40, 60]})
+    table = tmle("y ~ a", data, counts="n").robustness().frame()
+    assert table.estimate["Highest, without row 1"] == approx(0.6 - 29 / 99)
+    assert table.nobs["Highest, without row 1"] == 199

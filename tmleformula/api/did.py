@@ -204,4 +204,8 @@ def tmle_did(
 
 def _with_baseline(caller: Mapping[str, Any]) -> Mapping[str, Any]:
     """The formula's `baseline` only marks a term, which the panel then leaves unchanged."""
-    return {**caller, "baseline": lambda values: values}
+    return {**caller, "baseline": baseline}
+
+
+def baseline(values: Any) -> Any:
+    return values

@@ -13,6 +13,7 @@ from tmleformula.formula.expression import STRING, Expression, Scope, called, co
 from tmleformula.formula.precedence import check_bracketed
 
 _NOT_OFFERED = {
+    "baseline": "It is for the panels of tmle_did.",
     "lag": (
         "A lag depends on the order of the rows, and must not cross from one unit to the next. "
         'Sort the table by time, and add a column such as data.groupby("id")["x"].shift(). '

@@ -54,6 +54,11 @@ class Call:
             return positions
         return np.unique(rows_of_counts(self._column(self.arguments["counts"]), "")[positions])
 
+    def counts_less_one(self, row: int) -> dict[str, Any]:
+        """The change to a call with `counts=`, in which a row of the table stands for one fewer."""
+        counts = self._column(self.arguments["counts"])
+        return {"counts": (counts - (np.arange(len(counts)) == row)).array}
+
     def rows_where(self, column: str, values: Collection[Any]) -> Array:
         read = read_column(self._column(column), column)
         return np.flatnonzero(pd.Series(read.values).isin(values))

@@ -78,11 +78,12 @@ def find_trend(
     if not leads:
         raise TMLEError(
             "sensitivity() measures a later break by the earlier ones, and no period comes before "
-            f"the base period{analysis.panel.rows.labels.within}."
+            f"the base period{analysis.panel.rows.labels.within}. Any window= must hold one."
         )
     if not cells:
         raise TMLEError(
-            f"No treated period has that event time{analysis.panel.rows.labels.within}."
+            f"No treated period has that event time{analysis.panel.rows.labels.within}. Any "
+            "window= must hold it."
         )
     # A step between two rows of a few units each would be mostly their noise.
     leads = dict(compress(leads.items(), are_firm(analysis.averaged(leads).treated)))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tmleformula.designs.did.analysis import DidAnalysis
+from tmleformula.designs.did.averages import FEW_TREATED
 from tmleformula.designs.did.cells import Cell, CellRun, run_cells
 from tmleformula.designs.did.fixed_effects import regressions
 from tmleformula.designs.did.panel.record import Panel
@@ -16,6 +17,8 @@ from tmleformula.inference.intervals import Inference
 from tmleformula.inference.sources import infer
 from tmleformula.study.contract import without_error
 from tmleformula.targeting.balance import balance
+
+_MOST_NOISE_LOST = 0.25  # With more, a regression's usual interval covers under about 0.9.
 
 
 def _runs(analysis: DidAnalysis, panel: Panel) -> Iterator[tuple[Cell, CellRun]]:
@@ -40,11 +43,15 @@ def compare(analysis: DidAnalysis) -> dict[str, Inference]:
     found = {label: analysis.averaged({name: own}).inference for label, own in by_estimator.items()}
     cells = analysis.treated_cells
     has_one_control = all(any(not lone.is_treated for lone in cell.lone) for cell in cells)
-    is_hidden = analysis.overall.treated[0] == 1 or has_one_control  # A lone unit's noise is.
-    by_regression = {
-        label: infer([without_error(own) if is_hidden else own])
-        for label, own in regressions(panel, name, analysis.anticipation).items()
-    }
+    has_few = analysis.overall.treated[0] < FEW_TREATED or has_one_control
+    # A cell's own mean hides a share 1 / n of its n treated units' noise.
+    lost = [sum(lone.share**2 for lone in cell.lone if lone.is_treated) for cell in cells]
+    has_small_cells = np.average(lost, weights=[cell.size for cell in cells]) > _MOST_NOISE_LOST
+    has_small_cells |= analysis.overall.borrows[0]
+    by_regression = {}
+    for label, own in regressions(panel, name, analysis.anticipation).items():
+        is_too_small = has_few or (has_small_cells and label != "TWFE")
+        by_regression[label] = infer([without_error(own) if is_too_small else own])
     return {
         "Unadjusted": found.pop("Unadjusted"),
         **by_regression,

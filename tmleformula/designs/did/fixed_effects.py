@@ -1,23 +1,26 @@
 """The regressions with fixed effects that `compare` shows, each with its usual standard error.
 
 They are those that a user would run, on all complete rows. Without units, cohorts stand in for
-them. A triple difference also has each period's effects of eligibility and of the cohort.
+them. A triple difference also has each period's effects of eligibility and of the cohort. In a
+panel, a covariate in `baseline()` has its first value, with a slope in each period. In the two
+newer regressions so has one that is constant within units, which the units' effects would absorb.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tmleformula.arrays import Array, sum_by
 from tmleformula.design_matrix import Column, Design, Sparse
 from tmleformula.designs.did.panel.cohorts import UNKNOWN
-from tmleformula.designs.did.panel.record import Panel
+from tmleformula.designs.did.panel.record import Panel, is_frozen
 from tmleformula.inference.estimate import Estimate
 from tmleformula.inference.units import Units
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.bordered import invert
+from tmleformula.sample.without import with_columns
 
 _ROUNDING = 1e-6
 
@@ -39,14 +42,16 @@ class _Rows:
 
 
 def two_way(panel: Panel, name: str) -> Estimate:
-    rows = _rows(panel, panel.cohort != UNKNOWN)
+    rows = _rows(panel, panel.cohort != UNKNOWN, has_trends=False)
     return _estimate(name, rows, *_two_way(rows))
 
 
 def regressions(panel: Panel, name: str, anticipation: int) -> dict[str, Estimate]:
-    # The two newer ones need an earlier period for each cohort, and a control in each period.
+    # The two newer ones need a base period for each cohort, and a control in each period.
     is_usable = (panel.cohort > anticipation) & (panel.period < panel.cohort.max() - anticipation)
-    usable = _rows(panel, is_usable)
+    bases = panel.cohort[panel.period == panel.cohort - 1 - anticipation]
+    is_usable &= np.isin(panel.cohort, [*np.unique(bases), panel.cohort.max()])
+    usable = _rows(panel, is_usable, has_trends=True)
     return {
         "TWFE": two_way(panel, name),
         "Imputation": _estimate(name, usable, *_imputation(usable, anticipation)),
@@ -54,7 +59,7 @@ def regressions(panel: Panel, name: str, anticipation: int) -> dict[str, Estimat
     }
 
 
-def _rows(whole: Panel, is_kept: Array) -> _Rows:
+def _rows(whole: Panel, is_kept: Array, *, has_trends: bool) -> _Rows:
     panel = whole if is_kept.all() else whole.take(np.flatnonzero(is_kept))
     cells = panel.cohort.astype(np.intp) * len(panel.periods) + panel.period
     factors = [panel.cohort if panel.unit is None else panel.unit.codes, panel.period]
@@ -62,7 +67,27 @@ def _rows(whole: Panel, is_kept: Array) -> _Rows:
     if panel.eligible is not None:
         factors = [*(2 * codes.astype(np.intp) + panel.eligible for codes in factors), cells]
         is_reached = is_reached & panel.eligible
-    return _Rows(panel, _with_dummies(panel.rows.additive_design, *factors), cells, is_reached)
+    design = panel.rows.additive_design if panel.grid is None else _over_time(panel, has_trends)
+    return _Rows(panel, _with_dummies(design, *factors), cells, is_reached)
+
+
+def _over_time(panel: Panel, has_trends: bool) -> Design:
+    """The covariates, with a slope in each period for those that stand still."""
+    assert panel.unit is not None
+    design, periods = panel.rows.additive_design, level_dummies(panel.period)
+    still = {
+        column: values
+        for column, values in design.dense_covariates()
+        if is_frozen(column.term) or (has_trends and not panel.varies(values))
+    }
+    order = panel.period.argsort(kind="stable")
+    _, firsts, units = np.unique(panel.unit.codes[order], return_index=True, return_inverse=True)
+    first = order[firsts][units][order.argsort()]
+    design = with_columns(design, np.array([column not in still for column in design.columns]))
+    for column, values in still.items():
+        slopes = replace(periods, values=periods.values * values[first])
+        design = design.with_shared(slopes, [replace(column, centre=0.0)] * periods.width)
+    return design
 
 
 def _with_dummies(design: Design, *factors: Array) -> Design:

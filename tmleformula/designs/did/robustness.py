@@ -37,7 +37,9 @@ def robustness(
         *refitter.checks(_TRENDS, [others, earlier]),
     ]
     for term, analysis in zip(result.params.index, parts.values(), strict=True):
-        checks += [_balanced(analysis, term, alpha), _placebo(analysis, term, alpha)]
+        placebo = _placebo(analysis, term, alpha)
+        placebo = placebo if len(parts) == 1 else replace(placebo, nobs=np.nan)  # Not the total.
+        checks += [_balanced(analysis, term, alpha), placebo]
     return tabulated(result, [*checks, *_breakdown(result, alpha)], alpha)
 
 

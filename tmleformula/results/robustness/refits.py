@@ -111,7 +111,13 @@ def without_each_covariate(refitter: Refitter, roles: Roles, result: Estimates) 
                     by_arm = f" {bar}{arm}"
                 options[option] = " - ".join([text, *gone]) + by_arm
         changes.append(Change(name, options))
-    return _range(refitter.checks("Leaving out one covariate", changes), result)
+    checks = [
+        replace(check, note=f"{check.note} It also has the rows that lack that covariate.".strip())
+        if check.nobs > result.nobs
+        else check
+        for check in refitter.checks("Leaving out one covariate", changes)
+    ]
+    return _range(checks, result)
 
 
 def without_each_cluster(
@@ -129,7 +135,10 @@ def without_each_cluster(
         positions = np.array([code]) if way is None else np.flatnonzero(way.codes == code)
         name, labels = (way.name, way.labels) if way else unit or ("row", index)
         rows = call.rows_where(unit[0], unit[1][positions]) if unit else call.rows_at(positions)
-        changes.append(Change(f"{name} {level_name(labels[code])}", without=rows))
+        change = Change(f"{name} {level_name(labels[code])}", without=rows)
+        if way is None and call.arguments.get("counts") is not None:
+            change = Change(change.label, call.counts_less_one(rows.item()))
+        changes.append(change)
     kind = "cluster" if way else "unit" if unit else "row"
     return _range(refitter.checks(f"Leaving out one {kind}", changes), result)
 

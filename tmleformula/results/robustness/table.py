@@ -95,8 +95,9 @@ def tabulated(result: Estimates, checks: Sequence[Check], alpha: float) -> Robus
     frame, caption = pd.DataFrame.from_dict(records, "index"), result._caption
     frame = frame.rename_axis(["term", "check"])
     return Robustness(
-        f"Robustness of the estimate for {readable(caption.outcome)}",
-        ("Estimate", interval_title(alpha), "p", "N"),
+        f"Robustness of the estimate for {readable(caption.outcome)}"
+        + f" ({readable(terms[0])})" * (not depth and ":" in terms[0]),
+        ("Estimate", interval_title(alpha), "p", "Total N" if depth else "N"),
         tuple(lines),
         tuple(f"[{mark}] {note}" for note, mark in marks.items()),
         frame if depth else frame.droplevel("term"),

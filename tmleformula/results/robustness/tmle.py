@@ -80,7 +80,7 @@ def _of_a_trial(result: Any, analysis: Analysis, alpha: float) -> Iterator[Check
     note = "" if estimand.is_difference else "It is for the difference in means."
     for end in ("lower", "upper"):
         numbers = bounds.rename(columns={end: "estimate"}).set_axis(terms)
-        label = f"Attrition, {end} bound"
+        label = f"Attrition, {end} bound{' (difference)' * bool(note)}"
         yield Check(section, label, numbers, note=note, is_comparable=estimand.is_difference)
 
 
@@ -107,7 +107,7 @@ def _confounding(result: Any, analysis: Analysis, alpha: float) -> Iterator[Chec
         return
     note = (
         "The bound nearer to 0, for a confounder that explains this share of what is left of both "
-        f"the outcome and the treatment{'. It is for the difference' * is_ratio}."
+        "the outcome and the treatment."
     )
     shares = {"The limit": found.robustness_value_ci, "The estimate": found.robustness_value}
     for row, term in enumerate(result.params.index):
@@ -115,5 +115,5 @@ def _confounding(result: Any, analysis: Analysis, alpha: float) -> Iterator[Chec
             share = float(values.iloc[row])
             bounds = found.bounds(share, share).iloc[[row]].set_axis([term])
             numbers = bounds.assign(estimate=bounds.lower.where(bounds.estimate > 0, bounds.upper))
-            label = f"{what} at 0: {share:.1%}"
+            label = f"{what} at 0: {share:.1%}{' (difference)' * is_ratio}"
             yield Check(section, label, numbers, result.nobs, note, not is_ratio, term, share)
