@@ -64,6 +64,16 @@ def test_the_same_seed_gives_the_same_numbers_everywhere(run, dask_client, monke
     assert not any(isinstance(argument, parallel.jobs._Shared) for argument in arguments)
 
 
+def test_an_appendix_is_the_same_on_dask(dask_client):
+    def twice(values):
+        return 2 * values
+
+    res = tmle("y ~ a | twice(x)", DATA[:200])
+    with joblib.parallel_config(backend="dask"):
+        found = res.robustness()
+    assert str(found) == str(res.robustness())
+
+
 @pytest.mark.parametrize("n_jobs", [None, 2])
 def test_each_job_has_one_thread(n_jobs):
     before = threadpool_info()

@@ -29,7 +29,7 @@ def test_the_summary_says_what_was_used():
         "No. treated: 74",
         "In 40 of 50 cells (cohort 2006, 2008, 2009, 2010)",
         "Changes: those in poverty are adjusted for too",
-        "by Simes's test of 7 earlier event times",
+        "by a joint test of 7 earlier event times",
     ):
         assert fact in text
     assert "event_time[-10], event_time[4]" in fitted().event_study().notes[0]

@@ -114,3 +114,14 @@ def test_the_reference_mean_has_the_weights_and_only_the_observed_rows():
     )
     assert f"{np.average(controls.event, weights=controls.w):.4f} observed" in text
     assert f"{controls.event.sum():.0f} of {len(controls)} (a = 0)" in text
+
+
+def test_the_result_comes_first_and_details_are_asked_for():
+    res = tmle("event ~ a | x", simulated(), estimand="rr")
+    text, whole = str(res), str(res.summary(details=True))
+    assert text.index("Population:") < text.index("std err") < text.index("Outcome model:")
+    for label in ("Targeting:", "Interval:"):
+        assert label in whole
+        assert label not in text
+    assert "t from p" in text
+    assert "from p" not in str(tmle("y ~ a | x", simulated()))

@@ -15,7 +15,7 @@ from tmleformula.nuisance.fit import Learning
 from tmleformula.report import notes
 from tmleformula.report.caption import Caption
 from tmleformula.report.flow import loss_facts
-from tmleformula.report.layout import Fact
+from tmleformula.report.layout import Fact, Lead
 from tmleformula.report.origin import origin_of
 from tmleformula.report.summary import described_test
 from tmleformula.study.analysis import Analysis
@@ -69,7 +69,7 @@ def _caption(
             (("Estimand", part.estimand), ("Covariance type", covariance)),
         ),
         facts=(
-            ("Population", _population(analysis, part)),
+            (Lead("Population"), _population(analysis, part)),
             *part.facts,
             *cross_fitting_facts(analysis.options.learning),
             *sampling_facts(analysis.units),

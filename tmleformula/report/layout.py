@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, TypeAlias
@@ -19,6 +19,18 @@ WIDTH = 78
 _USUAL_COLUMNS = 7  # Any more, such as counts, widen the table.
 
 
+class Detail(str):
+    """The label of a fact that rarely matters, which only `summary(details=True)` shows."""
+
+    __slots__ = ()
+
+
+class Lead(str):
+    """The label of a fact that says what was estimated, and so stands before the numbers."""
+
+    __slots__ = ()
+
+
 @checking_methods
 @dataclass(frozen=True, repr=False)
 class Summary:
@@ -26,7 +38,8 @@ class Summary:
 
     title: str
     heading: tuple[tuple[Fact, Fact], ...]
-    facts: tuple[Fact, ...]
+    leads: tuple[Fact, ...]
+    facts: tuple[Fact, ...]  # These follow the numbers.
     header: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
     notes: tuple[str, ...]
@@ -40,10 +53,11 @@ class Summary:
             first, *rest = _wrapped(f"{label}:", value, 13, width - 34)
             right = f"{right_label}: {right_value:>{30 - len(right_label)}}"
             lines += [first.ljust(width - len(right)) + right, *rest]
-        for label, own in groupby(self.facts, lambda fact: fact[0]):
-            for place, (_, value) in enumerate(own):  # A label that repeats is printed once.
-                lines += _wrapped("" if place else f"{label}:", value, 19, width)
-        lines += ["-" * width, table[0], "-" * width, *table[1:], "=" * width]
+        lines += _fact_lines(self.leads, 13, width)
+        lines += ["-" * width, table[0], "-" * width, *table[1:]]
+        if self.facts:
+            lines += ["-" * width, *_fact_lines(self.facts, 19, width)]
+        lines.append("=" * width)
         for number, note in enumerate(self.notes, 1):
             lines += _wrapped(f"[{number}]", note, len(str(number)) + 3, width)
         return "\n".join(lines)
@@ -98,7 +112,7 @@ class Summary:
 
     def _all_facts(self) -> list[Fact]:
         left, right = zip(*self.heading, strict=True)
-        return [*left, *right, *self.facts]
+        return [*left, *right, *self.leads, *self.facts]
 
     def _numbered_notes(self) -> list[str]:
         return [f"[{number}] {one_line(note)}" for number, note in enumerate(self.notes, 1)]
@@ -121,6 +135,12 @@ class Summary:
             )
             lines.append(name.ljust(name_width) + "".join(padded))
         return lines
+
+
+def _fact_lines(facts: Iterable[Fact], indent: int, width: int) -> Iterator[str]:
+    for label, own in groupby(facts, lambda fact: fact[0]):
+        for place, (_, value) in enumerate(own):  # A label that repeats is printed once.
+            yield from _wrapped("" if place else f"{label}:", value, indent, width)
 
 
 def _wrapped(label: str, text: str, indent: int, width: int) -> list[str]:

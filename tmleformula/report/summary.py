@@ -16,7 +16,7 @@ from tmleformula.inference.simultaneous import Simultaneous
 from tmleformula.inference.sources import FromResamples
 from tmleformula.report import frames
 from tmleformula.report.caption import Caption
-from tmleformula.report.layout import Fact, Summary
+from tmleformula.report.layout import Detail, Fact, Lead, Summary
 
 _FEW_DF = 60  # From here on, Student's quantile is within about 2% of the normal one.
 _INTERVALS = {
@@ -35,10 +35,14 @@ _FOR_INSTRUMENTS = {
 }
 
 
-def summarise(inference: Inference, caption: Caption, alpha: float) -> Summary:
+def summarise(inference: Inference, caption: Caption, alpha: float, *, details: bool) -> Summary:
     table = frames.estimates(inference, alpha)
     letter = "z" if np.isinf(inference.df).all() else "t"
-    header = ["", "ratio" if inference.is_log else "coef", "std err", letter, f"P>|{letter}|"]
+    # Where the test is not that of the estimate over its error, the column says so.
+    plain = table.estimate / table.std_error
+    is_plain = np.allclose(table.statistic, plain, equal_nan=True)
+    test = [letter if is_plain else f"{letter} from p", f"P>|{letter}|"]
+    header = ["", "ratio" if inference.is_log else "coef", "std err", *test]
     rows = []
     for row, (name, values) in enumerate(zip(inference.names, table.to_numpy(), strict=True)):
         estimate, error, statistic, p_value, low, high = values
@@ -53,10 +57,13 @@ def summarise(inference: Inference, caption: Caption, alpha: float) -> Summary:
         (("Outcome", caption.outcome), ("No. observations", str(caption.nobs))),
         (("Estimand", caption.estimand), ("Covariance type", caption.cov_type)),
     )
+    facts = (*caption.facts, *_interval_facts(inference, caption))
+    hidden = Lead if details else Lead | Detail
     return Summary(
         title=caption.title,
         heading=caption.heading or plain_heading,
-        facts=(*caption.facts, *_interval_facts(inference, caption)),
+        leads=tuple(fact for fact in facts if isinstance(fact[0], Lead)),
+        facts=tuple(fact for fact in facts if not isinstance(fact[0], hidden)),
         header=(*header, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]", *caption.counts),
         rows=tuple(rows),
         notes=caption.notes,
@@ -104,4 +111,5 @@ def _interval_facts(inference: Inference, caption: Caption) -> Iterator[Fact]:
         if rule in texts:
             names = list(compress(inference.names, inference.follows(rule)))
             which = f"for {listed(names)}: " if len(names) < len(inference.names) else ""
-            yield "Interval", which + texts[rule]
+            label = "Interval" if rule is Rule.ANDERSON_RUBIN else Detail("Interval")
+            yield label, which + texts[rule]

@@ -140,13 +140,15 @@ class Estimates:
         slope, names = self._inference.natural_slope(), list(self._inference.names)
         return pd.DataFrame(self._inference.covariance * slope * slope[:, None], names, names)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def summary(self, alpha: float = 0.05, details: bool = False) -> Summary:
         """The printed table.
 
         Parameters
         ----------
         alpha : float
             The confidence level is 1 - `alpha`.
+        details : bool
+            Whether to add the points of method that rarely matter, such as the targeting step.
 
         Returns
         -------
@@ -162,7 +164,7 @@ class Estimates:
         """
         check_alpha(alpha)
         with computing():
-            return summarise(self._inference, self._full_caption(alpha), alpha)
+            return summarise(self._inference, self._full_caption(alpha), alpha, details=details)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Each row's estimate, standard error, statistic, p-value and confidence limits."""

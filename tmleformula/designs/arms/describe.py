@@ -10,7 +10,7 @@ import numpy as np
 from tmleformula.designs.arms.estimate import targeting
 from tmleformula.errors import counted, listed
 from tmleformula.report import baseline
-from tmleformula.report.layout import Fact
+from tmleformula.report.layout import Detail, Fact
 from tmleformula.report.overlap import overlap_notes
 from tmleformula.report.phrases import added_facts, described_model, described_outcome
 from tmleformula.sample.variables import Variable
@@ -35,7 +35,7 @@ def describe(analysis: Analysis, alpha: float, role: str = "treatment") -> Part:
         outline(analysis),
         facts=(
             *model_facts(analysis, role),
-            ("Targeting", _targeting(analysis)),
+            (Detail("Targeting"), _targeting(analysis)),
             *weight_facts(analysis),
             *_baseline_facts(analysis),
         ),

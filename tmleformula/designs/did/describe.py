@@ -16,7 +16,7 @@ from tmleformula.inference.units import Units
 from tmleformula.report import describe
 from tmleformula.report.added import described_additions
 from tmleformula.report.caption import Caption, Origin
-from tmleformula.report.layout import Fact
+from tmleformula.report.layout import Detail, Fact, Lead
 from tmleformula.report.origin import counted_clusters, fixed_effects, recorded_call
 
 TITLE = "Difference-in-Differences by TMLE"
@@ -73,7 +73,7 @@ def full_caption(analysis: DidAnalysis, by_group: Sequence[DidAnalysis]) -> Capt
             (("Estimand", brief.estimand), ("Covariance type", brief.cov_type)),
         ),
         facts=(
-            ("Population", f"average effect over the treated {treated}{weighted}"),
+            (Lead("Population"), f"average effect over the treated {treated}{weighted}"),
             *_layout_facts(analysis),
             *_model_facts(analysis),
             *describe.sampling_facts(analysis.units),
@@ -86,7 +86,9 @@ def full_caption(analysis: DidAnalysis, by_group: Sequence[DidAnalysis]) -> Capt
 
 
 def base_fact(analysis: DidAnalysis) -> Fact:
-    return "Base period", f"event time {-1 - analysis.anticipation}, for earlier periods too"
+    return Detail(
+        "Base period"
+    ), f"event time {-1 - analysis.anticipation}, for earlier periods too"
 
 
 def _layout_facts(analysis: DidAnalysis) -> Iterator[Fact]:
@@ -110,7 +112,7 @@ def _layout_facts(analysis: DidAnalysis) -> Iterator[Fact]:
     cohorts = (
         f"{panel.cohort_name(g)} ({sizes[g]:,})" for g in np.flatnonzero(sizes[:-1]).tolist()
     )
-    yield "Cohorts", f"{listed(cohorts, 12)}, never ({sizes[-1]:,})"
+    yield "Start (how many)", f"{listed(cohorts, 12)}, never ({sizes[-1]:,})"
     controls = "the never treated" if analysis.control == "never" else "the not yet treated"
     if panel.eligible is not None:
         controls += ", of whom the largest cohort" * (analysis.control != "never")
@@ -141,7 +143,10 @@ def _model_facts(analysis: DidAnalysis) -> Iterator[Fact]:
     if analysis.options.learning.checked_in(analysis.panel.rows):
         yield from described_additions([labels], {})
     if weighted := sum(cell.fluctuation == "weighted" for cell in cells):
-        yield "Targeting", f"weighted by the clever covariate in {weighted} of {len(cells)} cells"
+        yield (
+            Detail("Targeting"),
+            f"weighted by the clever covariate in {weighted} of {len(cells)} cells",
+        )
     if any(cell.nuisances.repeats for cell in cells):
         yield from describe.cross_fitting_facts(analysis.options.learning)
 

@@ -51,7 +51,7 @@ class PretrendTest:
             left_out = f" Left out, for few treated units or no variance: {listed(self.left_out)}"
         tested = counted(len(self.rows), "earlier event time")
         return (
-            f"p = {self.pvalue:.3f}, by Simes's test of {tested}{'.' if left_out else ''}{left_out}"
+            f"p = {self.pvalue:.3f}, by a joint test of {tested}{'.' if left_out else ''}{left_out}"
         )
 
 

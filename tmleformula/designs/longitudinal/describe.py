@@ -21,7 +21,7 @@ from tmleformula.report.describe import (
     equality_facts,
     sampling_facts,
 )
-from tmleformula.report.layout import Fact
+from tmleformula.report.layout import Fact, Lead
 from tmleformula.report.notes import dominance_notes
 from tmleformula.report.origin import counted_clusters, fixed_effects, recorded_call
 from tmleformula.report.overlap import allowing
@@ -72,7 +72,7 @@ def describe(analysis: Analysis, inference: FromInfluence) -> Caption:
     since = f" from {cohort.when(0)} on" if cohort.first else ""
     facts = (
         (
-            "Population",
+            Lead("Population"),
             f"{what}, had {who} followed each strategy{since}",
         ),
         ("Strategies", _strategies(cohort)),

@@ -14,7 +14,7 @@ from tmleformula.designs.survival.reading import risk_sets
 from tmleformula.designs.survival.reading.horizons import time_label, written_time
 from tmleformula.engine.rows import worked_out
 from tmleformula.report import baseline
-from tmleformula.report.layout import Fact
+from tmleformula.report.layout import Detail, Fact
 from tmleformula.report.overlap import overlap_notes
 from tmleformula.report.phrases import added_facts, described_model
 from tmleformula.sample.record import Sample
@@ -92,7 +92,7 @@ def _model_facts(analysis: Analysis) -> Iterator[Fact]:
     yield from added_facts(analysis, outcome="event", missing="censoring")
     counts = {timeline_in(run.nuisances.repeats[0]).intervals[-1] + 1 for run in analysis.runs}
     size = " to ".join(dict.fromkeys(map(str, (min(counts), max(counts)))))
-    yield "Time", f"cut into {size} interval{'s' * (size != '1')} for the models"
+    yield Detail("Time"), f"cut into {size} interval{'s' * (size != '1')} for the models"
 
 
 def _counts(analysis: Analysis) -> Iterator[Fact]:
