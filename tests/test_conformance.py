@@ -367,7 +367,8 @@ JACKKNIVES = [
     by_site("Surv(time, died) ~ a", FEW_SITES, read=comparators, times=6, estimand="means"),
     states("l_homicide ~ post", 1e-9, "sid"),
     states("l_homicide ~ post", 2e-3, "trio", weights="popwt"),
-    states("l_homicide ~ post | poverty", 0.03, "sid"),
+    states("l_homicide ~ post | baseline(poverty)", 0.03, "sid"),
+    states("l_homicide ~ post | poverty", 0.05, "sid"),  # With its change, and a penalty.
     Case(
         "y ~ post | x",
         with_a_state_rate(rng(), rows=10),

@@ -76,7 +76,7 @@ def test_lalonde_ate_warns_and_admits_its_uncertainty():
     assert caught[0].filename == __file__
     assert recipe.params.item() == approx(-735.7, abs=0.05)
     assert recipe.bse.item() == approx(685, abs=0.5)
-    assert "weighted by the clever covariate" in str(default)
+    assert "weighted by the clever covariate" in str(default.summary(details=True))
     low, high = default.conf_int().iloc[0]
     assert low < 1794 < high  # The experiment's estimate, of Dehejia and Wahba.
 

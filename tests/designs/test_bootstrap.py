@@ -72,7 +72,9 @@ def test_the_bootstrap_is_refused_where_it_is_invalid():
 
 def test_resamples_keep_the_targeting_that_the_sample_chose():
     options = {"estimand": "rr", "formula": "event ~ arm | x + z", "data": DATA}
-    assert "one step per arm on the clever covariate" in str(as_written(**options))
+    assert "one step per arm on the clever covariate" in str(
+        as_written(**options).summary(details=True)
+    )
     assert_same(
         as_written(**options).bootstrap(39),
         as_written(**options, fluctuation="arms").bootstrap(39),

@@ -242,7 +242,7 @@ def test_a_balanced_event_study_is_that_of_its_cohorts():
     assert_allclose(found.params, kept.event_study((-3, 2)).params)
     assert found.counts.drop_duplicates().to_numpy().tolist() == [[18, 3]]
     assert res.event_study().counts.treated["event_time[2]"] == 18
-    assert str(found).splitlines()[-2].split()[-2:] == ["18", "3"]
+    assert found.summary().rows[-1][-2:] == ("18", "3")
 
 
 def test_bounds_by_hand():

@@ -113,7 +113,7 @@ def test_estimands_are_functions_of_the_risks():
 def test_a_subgroup_is_its_own_call_even_where_time_is_cut_at_quantiles():
     data = censored(700)
     res, alone = fit(data=data, times=1.5, by="b"), fit(data=data[data.b == 1], times=1.5)
-    assert "22 intervals" in dict(alone.summary().facts)["Time"]
+    assert "22 intervals" in dict(alone.summary(details=True).facts)["Time"]
     assert (res.params.iloc[1], res.bse.iloc[1]) == approx((*alone.params, *alone.bse))
 
 

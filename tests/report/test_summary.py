@@ -28,7 +28,7 @@ def test_text_fits_80_columns_and_keeps_its_digits(factor):
     result = tmle(f"y ~ {name} | (x + z + age + b + g)^2", data, cluster="site")
     lines = str(result).splitlines()
     assert max(map(len, lines)) <= 80
-    rule = max(index for index, line in enumerate(lines) if line.startswith("==="))
+    rule = max(index for index, line in enumerate(lines) if line.startswith("---"))
     estimate, error, _, _, low, high = map(float, lines[rule - 1].split())
     expected = result.summary_frame().iloc[0, [0, 1, 4, 5]]
     assert [estimate, error, low, high] == approx(list(expected), abs=0.01 * result.bse.item())

@@ -20,7 +20,7 @@ def fit(formula="y ~ a | x", data=DATA, **options):
 
 
 def did(formula="l_homicide ~ post", **options):
-    data = CASTLE.assign(state=CASTLE.sid, wave=CASTLE.year)
+    data = CASTLE.assign(state=CASTLE.sid, wave=CASTLE.year, odd=CASTLE.sid % 2)
     return tmle_did(formula, data, **({"unit": "sid", "time": "year"} | options))
 
 
@@ -54,6 +54,7 @@ OF_TMLE = {
 OF_DID = {
     "control": ("not_yet", "never"),
     "anticipation": (0, 1),
+    "triple": (None, "odd"),
     "unit": ("sid", "state"),
     "time": ("year", "wave"),
     "cluster": ("sid", "region"),

@@ -59,7 +59,8 @@ def test_rows_that_can_never_be_treated(formula, options, truth):
     result = tmle(formula, never_treated(50_000), **options)
     assert list(result.params) == approx([truth] * len(result.params), abs=0.08)
     assert list(result.params) == approx(list(result.compare().loc[["AIPW"]].estimate), abs=0.06)
-    assert "weighted by the clever covariate, as some" in " ".join(str(result).split())
+    facts = dict(result.summary(details=True).facts)
+    assert "weighted by the clever covariate, as some" in facts["Targeting"]
 
 
 def test_rows_that_can_never_be_treated_under_the_super_learner():
