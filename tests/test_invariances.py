@@ -32,6 +32,7 @@ def table(seed=0):
         period=(wave + 1) / 10,
         first=first / 10,
         site=site,
+        assigned=site % 2,
         psu=site // 6,
         stratum=site % 6,
     )
@@ -51,7 +52,7 @@ DESIGNS = {
     "a numeric instrument": (tmle, "y ~ [dose ~ offer]", SITES),
     "several instruments": (tmle, "y ~ [dose ~ offer + C(level)]", SITES),
     "a trial": (tmle, "y ~ offer", SITES | {"randomized": "level"}),
-    "a cluster trial": (tmle, "y ~ I(person % 2)", SITES | {"randomized": "psu"}),
+    "a cluster trial": (tmle, "y ~ assigned", SITES | {"randomized": "psu"}),
     "missing outcomes": (tmle, "gappy ~ a", SITES | {"missing": "model"}),
     "cross-fitting": (tmle, "y ~ a", SITES | {"folds": 3}),
     "two-way clusters": (tmle, "y ~ a", {"cluster": ["site", "age"]}),

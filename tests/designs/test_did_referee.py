@@ -284,6 +284,11 @@ def test_bounds_are_about_as_wide_as_honestdids(case):
         (lambda: fit(triple="first"), FormulaError, "the law itself"),
         (lambda: fit(triple="w"), DataError, "true for the eligible"),
         (lambda: fit(data=table().eval("e = first > 0"), triple="e"), DataError, "alike"),
+        (
+            lambda: fit("y ~ on", laws([3, 3]).eval("e = unit % 2"), triple="e"),
+            DataError,
+            "only one eligible unit",
+        ),
         (lambda: fit().event_study(balanced=True), TMLEError, "Pass window="),
         (lambda: fit().event_study((-3, 3), balanced=True), TMLEError, "No cohort"),
         (lambda: fit().sensitivity(-1), TMLEError, "from 0 up"),

@@ -4,6 +4,7 @@ import inspect
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 from sklearn.linear_model import LinearRegression, Ridge
@@ -20,7 +21,10 @@ def fit(formula="y ~ a | x", data=DATA, **options):
 
 
 def did(formula="l_homicide ~ post", **options):
-    data = CASTLE.assign(state=CASTLE.sid, wave=CASTLE.year, odd=CASTLE.sid % 2)
+    data = CASTLE.assign(state=CASTLE.sid, wave=CASTLE.year)
+    if "triple" in options:  # Each state's larceny stands for its ineligible.
+        data = pd.concat([data.assign(odd=1), data.assign(odd=0, l_homicide=data.l_larceny)])
+        data = pd.concat([data, data], ignore_index=True)
     return tmle_did(formula, data, **({"unit": "sid", "time": "year"} | options))
 
 

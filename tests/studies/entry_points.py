@@ -63,7 +63,7 @@ DESIGNS = {  # The call, and its result's methods with their arguments.
         EVERY
         | plain("balance", "sensitivity", "outcome_fit", "treatment_fit", "robustness")
         | plain("baseline_table", "effect_table", "flow_table", "plot_effects", "plot_overlap")
-        | plain("plot_balance", "plot_residuals", "plot_comparison", "plot_quantiles")
+        | plain("plot_balance", "plot_comparison", "plot_quantiles")
         | {
             "with_estimand": ("att",),
             "bootstrap": (20,),
@@ -87,7 +87,7 @@ DESIGNS = {  # The call, and its result's methods with their arguments.
     ),
     "a dose": (
         called("y ~ dose"),
-        EVERY | plain("dose_response") | {"strategies": ("dose * 1.01",)},
+        EVERY | plain("dose_response", "plot_residuals") | {"strategies": ("dose * 1.01",)},
     ),
     "an instrument": (
         called("y ~ [a ~ offer]"),
@@ -105,7 +105,7 @@ DESIGNS = {  # The call, and its result's methods with their arguments.
         | plain("sensitivity", "plot_event_study"),
     ),
     "tmle_longitudinal": (
-        called("y ~ a", tmle_longitudinal, unit="person", time="wave"),
+        called("y ~ a", tmle_longitudinal, unit="person", time="wave", times=[1, 2]),
         EVERY | plain("curves", "support", "plot_curves", "plot_support"),
     ),
 }

@@ -44,9 +44,9 @@ def _origin(analysis: DidAnalysis, units: Units) -> Origin:
         who = panel.unit.name
         clusters = clusters or ((who, units.n_rows),)
     trends = (f"{name} \N{MULTIPLICATION SIGN} {time}" for name in fixed_effects(panel.rows))
-    return Origin(
-        recorded_call(analysis.options, panel.rows.labels), (who, time, *trends), clusters
-    )
+    call = recorded_call(analysis.options, panel.rows.labels)
+    del call["reference"]  # That is no choice of the user's here.
+    return Origin(call, (who, time, *trends), clusters)
 
 
 def full_caption(analysis: DidAnalysis, by_group: Sequence[DidAnalysis]) -> Caption:

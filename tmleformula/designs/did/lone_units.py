@@ -114,6 +114,11 @@ def _of_everyone(panel: Panel, base: int, period: int, codes: Array | None) -> t
     found = _changes(panel, rows, compared.outcome, panel.rows.weights[rows], compared.part, units)
     if len(found.units) < 3:
         name = panel.design.clusters[0].name if codes is not None else "unit"
+        if panel.triple and len(np.unique(units)) >= 3:
+            raise DataError(
+                f"A group has only one eligible {name}, whose noise the others cannot show, as "
+                f"none holds both values of {panel.triple}. Pass cluster= for places that do."
+            )
         raise DataError(
             f"Fewer than 3 values of {name} are seen in both {panel.periods.names[base]} and "
             f"{panel.periods.names[period]}, so the effect cannot be told from their own noise."
