@@ -122,7 +122,7 @@ def seconds(call, methods, data):
     result, own = timed(call, data)
     found = {"the call": own, "pool": timed(pool, [result, result])[1]}
     for name, arguments in methods.items():
-        fresh = call(data) if own < 0.5 else result
+        fresh = call(data) if own < 3 else result
         found[name] = timed(getattr(fresh, name), *arguments)[1]
     return found
 
