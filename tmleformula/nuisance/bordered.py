@@ -183,6 +183,12 @@ class Inverse:
         levels -= (others @ means).reshape(levels.shape)
         return self.matrix.join(others, levels).reshape(gradients.shape)
 
+    def for_quadratics(self) -> Inverse:
+        """A faster one, for g' (this inverse) g. Its error is the square of the solution's."""
+        if self.linked is None:
+            return self
+        return replace(self, linked=replace(self.linked, tolerance=self.linked.tolerance**0.5))
+
     def _solve_others(self, gradients: Array) -> Array:
         solved = np.zeros(gradients.shape)
         if len(self.scales):

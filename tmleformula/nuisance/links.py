@@ -20,13 +20,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tmleformula.arrays import Array
+from tmleformula.arrays import Array, map_in_threads
 from tmleformula.design_matrix import Design
 from tmleformula.errors import EstimationError
 
 _RIDGE = 1e-12  # For a dependence among three factors, or levels that are separated together.
 _CONVERGED = 1e-12  # A residual's norm, over that of the whole right-hand side.
-_MAX_STEPS = 20_000
+_MAX_STEPS, _SIDES_AT_ONCE = 20_000, 8
 
 
 def links_of(design: Design, weights: Array) -> Any:
@@ -43,11 +43,11 @@ def links_of(design: Design, weights: Array) -> Any:
         for factor, start in zip(factors, starts, strict=False)
     ]
     first, size = starts[1] * width, starts[-1] * width
-    total = sparse.csr_array((size - first, size))
+    total = sparse.csc_array((size - first, size))  # So that its products stay in the cache.
     for larger, smaller in combinations(range(len(factors)), 2):
         entries = weights * (factors[larger].values * factors[smaller].values)
         rows, columns = np.broadcast_arrays(places[smaller][:, None] - first, places[larger])
-        own = sparse.csr_array((entries.ravel(), (rows.ravel(), columns.ravel())), total.shape)
+        own = sparse.csc_array((entries.ravel(), (rows.ravel(), columns.ravel())), total.shape)
         total = total + own if total.nnz else own
     return total
 
@@ -59,13 +59,14 @@ class Linked:
     to_first: Any  # W
     among: Any  # A
     diagonal: Array  # Of I + A - W W', as a column.
+    tolerance: float = _CONVERGED
 
     @staticmethod
     def of(links: Any, roots: Array, ridge: float) -> Linked:
         """`roots` scale each level: (predictors, predictors, levels)."""
         steps, first = np.arange(roots.shape[2] + 1, dtype=np.int32), np.diff(links.shape).item()
         scales = sparse.bsr_array((roots.transpose(2, 0, 1), steps[:-1], steps)).tocsr()
-        scaled = scales[first:, first:] @ links @ scales.T
+        scaled = (scales @ links.T @ scales[first:, first:].T).T
         to_first, among = scaled[:, :first], scaled[:, first:]
         among = among + among.T + (ridge + _RIDGE) * sparse.eye_array(links.shape[0])
         diagonal = 1 - to_first.power(2).sum(axis=1)
@@ -73,11 +74,15 @@ class Linked:
 
     def solve(self, values: Array) -> Array:
         """For several right-hand sides at once: (sides, predictors, levels)."""
+        pieces = np.array_split(values, max(min(len(values), 2), len(values) // _SIDES_AT_ONCE))
+        return np.concatenate(list(map_in_threads(self._solve_together, pieces)))
+
+    def _solve_together(self, values: Array) -> Array:
         flat = np.ascontiguousarray(values.T).reshape(-1, len(values))
         first, rest = np.split(flat, [self.to_first.shape[1]])
-        rest = self._iterate(rest - self.to_first @ first, _CONVERGED**2 * _dots(flat, flat))
+        rest = self._iterate(rest - self.to_first @ first, self.tolerance**2 * _dots(flat, flat))
         solved = np.concatenate([first - self.to_first.T @ rest, rest])
-        return np.ascontiguousarray(solved.reshape(values.T.shape).T)
+        return solved.reshape(values.T.shape).T
 
     def _iterate(self, residual: Array, enough: Array) -> Array:
         solution, direction = np.zeros(residual.shape), residual / self.diagonal

@@ -141,7 +141,7 @@ def _forward(
     if not len(sums):
         return
     sizes = np.append(candidates.squared_curves @ information, others**2 @ information)
-    left = sizes - np.einsum("mp,mp->m", regression.inverse.solve(sums), sums)
+    left = sizes - np.einsum("mp,mp->m", regression.inverse.for_quadratics().solve(sums), sums)
     for _ in range(min(most, regression.df - 1)):
         scores = np.concatenate([part @ regression.score for part in parts])
         statistics = scores**2 / np.where(left > _SPANNED * sizes, left, np.inf)
