@@ -135,14 +135,14 @@ def _rows_to_look_at(sample: Sample, glms: Sequence[GLM], look: int) -> Selectio
     """
     n_rows, n_curves = sample.n_rows, len(CURVES) * sample.additive_design.without_factors().width
     count = int(min(look * n_rows**0.5, max(_MOST_VALUES / n_curves, FIRST_LOOK * n_rows**0.5)))
-    factor, *smaller = glms[0].design.factors or [None]
-    count += _ROWS_PER_LEVEL * sum(own.width for own in smaller if own)
+    factors = glms[0].design.factors
+    count += _ROWS_PER_LEVEL * sum(own.width for own in factors[1:])
     if count >= n_rows:
         return slice(0, n_rows)
     sizes = np.concatenate(glms[0].design.map_blocks(lambda rows, _: _residual_sizes(glms, rows)))
-    if factor is None or ROWS_PER_TERM * factor.width < count:
+    if not factors or ROWS_PER_TERM * factors[0].width < count:
         return np.sort(evenly(sizes.argsort(), count))
-    levels = np.where(factor.values != 0, factor.codes + 1, 0)
+    levels = np.where(factors[0].values != 0, factors[0].codes + 1, 0)
     order = np.bincount(levels, sizes).argsort()
     return np.flatnonzero(np.isin(levels, evenly(order, -(-len(order) * count // n_rows))))
 

@@ -49,9 +49,9 @@ def compare(analysis: DidAnalysis) -> dict[str, Inference]:
     has_small_cells = np.average(lost, weights=[cell.size for cell in cells]) > _MOST_NOISE_LOST
     has_small_cells |= analysis.overall.borrows[0]
     by_regression = {}
-    for label, own in regressions(panel, name, analysis.anticipation).items():
+    for label, fitted in regressions(panel, name, analysis.anticipation).items():
         is_too_small = has_few or (has_small_cells and label != "TWFE")
-        by_regression[label] = infer([without_error(own) if is_too_small else own])
+        by_regression[label] = infer([without_error(fitted) if is_too_small else fitted])
     return {
         "Unadjusted": found.pop("Unadjusted"),
         **by_regression,
