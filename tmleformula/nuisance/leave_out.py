@@ -48,7 +48,7 @@ class LeftOut:
 
 def leave_clusters_out(glm: GLM, clusters: Array) -> LeftOut:
     width, n_rows = glm.task.family.width, len(clusters)
-    factors, others = with_places(glm.design), glm.design.without_factors()
+    others, largest = glm.design.without_factors(), next(iter(glm.design.factors), None)
     if glm.is_stand_in:  # Its predictions are from outside the cluster already.
         unmoved = np.zeros((len(glm.task.designs(others)), width, n_rows))
         return LeftOut(glm.scores(slice(None))[0], unmoved)
@@ -63,17 +63,17 @@ def leave_clusters_out(glm: GLM, clusters: Array) -> LeftOut:
         rows = members.ravel()
         design, (residual, hessian) = glm.design.take(rows), glm.scores(rows)
         z, size = inverse.centred(design), members.shape[1]
-        if not factors:
+        if largest is None:
             step = _steps(z, times(hessian, z), residual, covariance, len(members))
             moved = _moved(z, step)
         else:
-            largest, *smaller = design.factors
-            through_levels = _through_levels(largest, size, hessian, inverse.roots, least)
+            (first, _), *smaller = with_places(design)
+            through_levels = _through_levels(first, size, hessian, inverse.roots, least)
             whole, by_score = z + through_levels(times(hessian, z)), through_levels(residual)
             score = residual + times(hessian, by_score)
             step = _steps(z, times(hessian, whole), score, covariance, len(members))
             moved = _moved(whole, step) - by_score
-            for factor, (_, own) in zip(smaller, factors[1:], strict=True):
+            for factor, own in smaller:
                 moved -= _moved_alone(
                     factor, size, hessian, inverse.roots[..., own], least, residual
                 )
@@ -82,9 +82,7 @@ def leave_clusters_out(glm: GLM, clusters: Array) -> LeftOut:
             _put(target, rows, moved + _moved_by_arm(design, version, step))
 
     batch_rows = max(_BATCH_VALUES // (others.width * width**2), 1)
-    for _ in map_in_threads(
-        leave_out, list(_batches(clusters, next(iter(glm.design.factors), None), batch_rows))
-    ):
+    for _ in map_in_threads(leave_out, list(_batches(clusters, largest, batch_rows))):
         pass
     return LeftOut(residuals, shift)
 

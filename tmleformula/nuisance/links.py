@@ -111,6 +111,8 @@ def unidentified(design: Design, weights: Array, active: Array) -> Iterator[tupl
     For each pair of factors, it gives the set of every column, or -1, and the column's sign in it.
     A level that is not `active` is fixed, and so fixes its set. The caller may fix more as it goes.
     """
+    if len(design.factors) < 2:
+        return
     from scipy.sparse.csgraph import connected_components
 
     ground, counted = design.width, weights > 0

@@ -34,7 +34,12 @@ def model_outcome(sample: Sample, family: Family | None) -> Task:
 def with_trials_ridge(task: Task, sample: Sample, learning: Learning) -> Task:
     if sample.trial is None or learning.is_plain or learning.folds is not None:
         return task
-    return replace(task, ridge=Ridge(sample.trial.term, next(iter(sample.units.clusters), None)))
+    return replace(task, ridge=ridge_of(sample))
+
+
+def ridge_of(sample: Sample) -> Ridge:
+    assert sample.trial is not None
+    return Ridge(sample.trial.term, next(iter(sample.units.clusters), None))
 
 
 def model_treatment(sample: Sample) -> Task:

@@ -27,9 +27,7 @@ class WholeTable:
 
     def __init__(self, data: Any = None, rows: Array | None = None) -> None:
         """`rows` are those that `counts=` repeated."""
-        if isinstance(data, pd.DataFrame):
-            data = data.copy(deep=False)
-        self.data, self.rows = dict(data) if isinstance(data, Mapping) else data, rows
+        self.data, self.rows = source.as_it_stands(data), rows
 
     def __reduce__(self) -> tuple[type[WholeTable], tuple[()]]:
         return WholeTable, ()

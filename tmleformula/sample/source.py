@@ -159,3 +159,10 @@ def _from_narwhals(column: nw.Series[Any], was_pandas: bool = False) -> pd.Serie
     else:
         values = column.to_numpy()  # A polars Categorical declares no order, and so becomes text.
     return pd.Series(values, copy=False)
+
+
+def as_it_stands(data: Any) -> Any:
+    """No copy of the values, but columns that the user later adds or replaces do not reach it."""
+    if isinstance(data, pd.DataFrame):
+        return data.copy(deep=False)
+    return dict(data) if isinstance(data, Mapping) else data

@@ -30,11 +30,7 @@ class Call:
     def of(
         function: Callable[..., Any], given: Mapping[str, Any], caller: Mapping[str, Any]
     ) -> Call:
-        arguments, data = dict(given), given["data"]
-        if isinstance(data, pd.DataFrame | Mapping):  # No copy, but its columns stay as they are.
-            arguments["data"] = (
-                data.copy(deep=False) if isinstance(data, pd.DataFrame) else dict(data)
-            )
+        arguments = {**given, "data": source.as_it_stands(given["data"])}
         rules = given.get("strategies")
         texts = (*given.values(), *(rules.values() if isinstance(rules, Mapping) else ()))
         words = re.findall(r"\w+", " ".join(text for text in texts if isinstance(text, str)))

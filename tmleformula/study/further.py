@@ -21,6 +21,8 @@ from tmleformula.study.analysis import Analysis
 from tmleformula.study.contract import Options
 from tmleformula.study.estimands import ESTIMANDS
 
+LEAST_CHANCE = 1e-9  # A forest can predict 0 for what happened.
+
 
 def check_has_learners(analysis: Analysis, method: str) -> None:
     stacks = analysis.options.learning.learners.values()

@@ -14,8 +14,8 @@ from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.glm import fit_glm
 from tmleformula.nuisance.shrinkage import with_ridge
-from tmleformula.nuisance.task import Predicts, Ridge
-from tmleformula.nuisance.tasks import model_outcome
+from tmleformula.nuisance.task import Predicts
+from tmleformula.nuisance.tasks import model_outcome, ridge_of
 from tmleformula.sample.record import Sample, Trial
 from tmleformula.study.analysis import Analysis, subgroups
 
@@ -56,13 +56,12 @@ def permute_characteristics(
 
 
 def _residuals(sample: Sample, scores: Array) -> Array:
-    assert sample.trial is not None
     task = replace(
         model_outcome(sample, Gaussian()),
         design=sample.additive_design.without_arms(),
         response=scores,
         predicts=Predicts.AS_OBSERVED,
-        ridge=Ridge(sample.trial.term, next(iter(sample.units.clusters), None)),
+        ridge=ridge_of(sample),
     )
     basis = find_basis(task.design, task.weights)
     return np.asarray(scores - fit_glm(with_ridge(task, basis)).predictions[0])

@@ -23,7 +23,7 @@ from tmleformula.targeting.fluctuation import choose_fluctuation
 
 # The stratified jackknife refits everything without each cluster. With more clusters than this
 # each is small, and one Newton step does as well.
-_MAX_REPLICATES = 80  # With more clusters, one step is within a few percent of the refits.
+_MAX_REPLICATES = 80
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from tmleformula.sample.without import design_without
 from tmleformula.study.analysis import Analysis, analyse, joined_groups, naming_group, retargeted
 from tmleformula.study.contract import Answer, Names, Options
 from tmleformula.study.further import (
+    LEAST_CHANCE,
     are_chances,
     as_estimand,
     check_can_fit_more,
@@ -38,7 +39,6 @@ from tmleformula.targeting.clever import Weighting
 from tmleformula.targeting.extrapolation import ALMOST_NO_CHANCE, MAX_SHARE
 
 _ROWS = ("total", "direct", "indirect", "share")
-_LEAST_CHANCE = 1e-9  # A forest can predict 0 for what happened.
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,10 @@ class Mediated:
         """It gives one arm's rows with an outcome those covariates, and the giver's mediators."""
         omega, n_arms = self.clever(giver), self.wider.n_arms
         if arm != giver:
-            e = at_least(predicted(self.fits["treatment"]), _LEAST_CHANCE)
+            e = at_least(predicted(self.fits["treatment"]), LEAST_CHANCE)
             omega = omega * in_arm(e, giver, n_arms) / in_arm(e, arm, n_arms)
         if "missing" in self.fits:
-            seen = at_least(predicted(self.fits["missing"]), _LEAST_CHANCE)
+            seen = at_least(predicted(self.fits["missing"]), LEAST_CHANCE)
             omega = omega / in_arm(seen, arm, n_arms)
         return omega
 

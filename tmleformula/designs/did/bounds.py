@@ -28,7 +28,7 @@ from tmleformula.report.plots.canvas import GREY, STYLES, add_legend, axes, labe
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_M = 1e6
+MOST_M = 1e6
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Trend:
 
         if gap(0) <= 0:
             return 0.0
-        return float(brentq(gap, 0, _MOST_M)) if gap(_MOST_M) < 0 else np.inf
+        return float(brentq(gap, 0, MOST_M)) if gap(MOST_M) < 0 else np.inf
 
 
 def find_trend(

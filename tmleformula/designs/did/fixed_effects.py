@@ -80,6 +80,8 @@ def _over_time(panel: Panel, has_trends: bool) -> Design:
         for column, values in design.dense_covariates()
         if is_frozen(column.term) or (has_trends and not panel.varies(values))
     }
+    if not still:
+        return design
     order = panel.period.argsort(kind="stable")
     _, firsts, units = np.unique(panel.unit.codes[order], return_index=True, return_inverse=True)
     first = order[firsts][units][order.argsort()]

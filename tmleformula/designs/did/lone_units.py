@@ -18,9 +18,8 @@ from tmleformula.errors import DataError
 from tmleformula.sample.record import Sample
 from tmleformula.study.run import Run
 
-FEW_IN_A_CELL = (
-    10  # Effective treated units in a cell. An average of cells may then rest on fewer still.
-)
+# Effective treated units in a cell. An average of cells may then rest on fewer still.
+FEW_IN_A_CELL = 10
 _SLIGHT = 0.02  # A share of the treated whose noise does not count.
 
 
@@ -69,13 +68,13 @@ def find_lone(run: Run, panel: Panel, base: int, period: int) -> tuple[Lone, ...
         everyone = _changes_in(
             panel, sample, sample.outcome, units, (sample.arm >= half) == is_treated
         )
+        scale, squares = 1.0, lenders.values**2
+        if not is_alone:  # The heavy units are those that count, and are like heavy controls.
+            weighted = np.average(squares, weights=lenders.weights)
+            scale = np.sqrt(weighted / max(squares.mean(), 1e-300))
         for unit in np.flatnonzero(shares > _SLIGHT).tolist():
-            residuals = _for_size(lenders, everyone.inverse_sizes[everyone.units == unit].sum())
-            if not is_alone:  # The heavy units are those that count, and are like heavy controls.
-                squares = lenders.values**2
-                residuals *= np.sqrt(
-                    np.average(squares, weights=lenders.weights) / max(squares.mean(), 1e-300)
-                )
+            inverse_size = everyone.inverse_sizes[everyone.units == unit].sum()
+            residuals = _for_size(lenders, inverse_size) * scale
             found.append(Lone((is_treated, way, unit), lenders.units, residuals, df, shares[unit]))
     return tuple(found)
 

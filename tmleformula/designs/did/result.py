@@ -294,7 +294,7 @@ class DiDResult(Estimates):
         pandas.DataFrame
             The columns of `summary_frame`, by estimator. `TWFE`, `Imputation` and `Sun-Abraham`
             are regressions with fixed effects and the covariates, with their usual standard errors.
-            They have none with one treated unit or one control, where those are far too small.
+            They have none with few treated units or one control, where those are far too small.
 
         Examples
         --------

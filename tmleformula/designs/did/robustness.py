@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tmleformula.designs.did.analysis import DidAnalysis, analyse_panel, event_times
+from tmleformula.designs.did.bounds import MOST_M
 from tmleformula.errors import TMLEError
 from tmleformula.report import frames
 from tmleformula.results.robustness import refits
@@ -90,6 +91,6 @@ def _breakdown(result: Any, alpha: float) -> Iterator[Check]:
         "This M is the least at which it holds 0."
     )
     for row, (term, value) in enumerate(zip(result.params.index, values, strict=True)):
-        bounds = result.sensitivity(min(value, 1e6), alpha=alpha).bounds().iloc[[row]]
+        bounds = result.sensitivity(min(value, MOST_M), alpha=alpha).bounds().iloc[[row]]
         label = f"Breakdown at M = {value:.3g}"
         yield Check(_TRENDS, label, bounds.set_axis([term]), result.nobs, note, True, term, value)

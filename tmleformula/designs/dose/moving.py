@@ -26,11 +26,9 @@ from tmleformula.sample.cells import MIN_ARM_ROWS
 from tmleformula.sample.record import Sample
 from tmleformula.study.checking import demanded_columns
 from tmleformula.study.contract import Options
-from tmleformula.study.further import are_chances, fit_more, lost_beyond, mean_of
+from tmleformula.study.further import LEAST_CHANCE, are_chances, fit_more, lost_beyond, mean_of
 from tmleformula.study.run import Run
 from tmleformula.targeting.extrapolation import ALMOST_NO_CHANCE, MAX_SHARE
-
-_LEAST_CHANCE = 1e-9  # A forest can predict 0 for what happened.
 
 
 @dataclass(frozen=True)
@@ -162,7 +160,7 @@ def _odds(
         is_real = np.arange(len(rows)) < len(hosts)
         fit = fit_more(_task(stacked, is_real, sample.weights[rows]), sample, options, rows)
         chances, arrived = _of_hosts(fit, rows, hosts, sample.n_rows), fit.predictions[0, ~is_real]
-    return 1 / at_least(chances, _LEAST_CHANCE) - 1, 1 / np.maximum(arrived, _LEAST_CHANCE) - 1
+    return 1 / at_least(chances, LEAST_CHANCE) - 1, 1 / np.maximum(arrived, LEAST_CHANCE) - 1
 
 
 def _task(design: Design, is_real: Array, weights: Array) -> Task:

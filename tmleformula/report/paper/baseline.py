@@ -21,6 +21,7 @@ from tmleformula.study.analysis import Analysis
 from tmleformula.study.randomization import permute_characteristics
 from tmleformula.study.run import Run
 from tmleformula.targeting.balance import balance_of
+from tmleformula.targeting.clever import Weighting
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,10 @@ def baseline_table(
         lines.append(Line("N", padded(*(f"{size:,.0f}" for size in sizes)), depth))
         records[where, "N", ""] = _by_arm(run, n=sizes)
         p_values = _p_values(run, variables, places) if has_tests and variables else None
+        weighting = run.weighting()
         for j, variable in enumerate(variables):
             p_value, name = np.nan if p_values is None else p_values[j], readable(variable.name)
-            described = list(_described(run, variable, places))
+            described = list(_described(weighting, variable, places))
             gaps = [f"{described[0].missing.sum():,.0f}"] * has_gaps
             if has_heading := bool(described[0].level):
                 cells = padded(*[""] * sample.n_arms, *gaps, p_value=p_value)
@@ -100,12 +102,14 @@ def _by_arm(run: Run, **columns: Array) -> dict[str, float]:
     }
 
 
-def _described(run: Run, variable: Characteristic, places: Array) -> Iterator[_Described]:
-    sample, is_known, columns = run.sample, variable.is_known[places], variable.columns()
+def _described(
+    weighting: Weighting, variable: Characteristic, places: Array
+) -> Iterator[_Described]:
+    sample, is_known, columns = weighting.sample, variable.is_known[places], variable.columns()
     values = np.array([np.ones(len(places)), *(own[places] for own in columns.values())])
     centres = np.append(0, values[1:, is_known.argmax()])
     named = tuple(Column("", "", centre) for centre in centres)
-    found = balance_of(run.weighting(), Design(named, (values - centres[:, None],)), is_known)
+    found = balance_of(weighting, Design(named, (values - centres[:, None],)), is_known)
     largest = np.nan_to_num(np.abs(found.differences)).argmax(axis=1, keepdims=True)
     differences = np.take_along_axis(found.differences, largest, axis=1)[:, 0]
     for j, level in enumerate(columns, 1):
