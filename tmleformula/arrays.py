@@ -17,6 +17,7 @@ Output = TypeVar("Output")
 # Arithmetic on this many rows stays in the CPU's cache, yet lasts long enough that threads seldom
 # wait for Python's lock.
 BLOCK_ROWS = 32_768
+_MOST_VALUES = 2**19  # In one array of a block: 4 MB.
 
 Mapper: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
 MAPPER: ContextVar[Mapper] = ContextVar("mapper", default=map)
@@ -25,6 +26,11 @@ MAPPER: ContextVar[Mapper] = ContextVar("mapper", default=map)
 def blocks(n_rows: int, size: int = BLOCK_ROWS, first: int = 0) -> Iterator[slice]:
     """Cut a range of rows into consecutive slices."""
     return (slice(start, min(start + size, n_rows)) for start in range(first, n_rows, size))
+
+
+def rows_in_cache(values_per_row: int) -> int:
+    """The rows of a block, for work whose arrays have so many values for each."""
+    return min(max(_MOST_VALUES // values_per_row, 1), BLOCK_ROWS)
 
 
 def map_blocks(

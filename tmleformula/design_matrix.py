@@ -21,6 +21,7 @@ from tmleformula.arrays import (
     Selection,
     blocks,
     map_blocks,
+    rows_in_cache,
     sum_blocks,
     take_rows,
 )
@@ -154,8 +155,12 @@ class Design:
         sparse = [part.width for part in self.parts if isinstance(part, Sparse)]
         levels, dense = self.n_levels or max(sparse, default=0), self.width - sum(sparse)
         crossed = levels * (sum(sparse) - levels)
-        fitting = min(max(crossed, BLOCK_ROWS), _MAX_BLOCK_VALUES // max(dense, values_per_row))
-        return max(_MIN_BLOCK_ROWS, fitting, _BLOCK_ROWS_PER_LEVEL * levels)
+        fitting = max(_MIN_BLOCK_ROWS, min(BLOCK_ROWS, _MAX_BLOCK_VALUES // dense))
+        fitting = max(
+            min(fitting, rows_in_cache(values_per_row)),
+            min(crossed, _MAX_BLOCK_VALUES // max(dense, values_per_row)),
+        )
+        return max(fitting, _BLOCK_ROWS_PER_LEVEL * levels)
 
     def map_blocks(self, work: Callable[[slice, Design], Output]) -> list[Output]:
         """`arrays.map_blocks`, for work on a slice of rows and its part of the design."""
@@ -214,19 +219,27 @@ class Design:
         return np.concatenate(sums, axis=-1)
 
     def gram(self, weights: Array) -> Array:
-        """X W X' for a diagonal W."""
-        gram = np.empty((self.width, self.width))
+        """X W X' for each diagonal W in (lines, rows): (lines, columns, columns)."""
+        gram = np.empty((len(weights), self.width, self.width))
         for (left, i), (right, j) in self._pairs():
-            gram[i, j] = _cross(left, right, weights)
+            if (products := _shared_products(left, right, len(weights))) is not None:
+                gram[:, i, j] = np.dot(weights, products.T).reshape(gram[:, i, j].shape)
+            else:
+                gram[:, i, j] = [_cross(left, right, own) for own in weights]
             if i != j:
-                gram[j, i] = gram[i, j].T
+                gram[:, j, i] = gram[:, i, j].swapaxes(1, 2)
         return gram
 
     def quadratic(self, symmetric: Array) -> Array:
-        """x' S x for each row x."""
-        total = np.zeros(self.n_rows)
+        """x' S x for each S in (lines, columns, columns) and each row x: (lines, rows)."""
+        total = np.zeros((len(symmetric), self.n_rows))
         for (left, i), (right, j) in self._pairs():
-            total += _bilinear(left, symmetric[i, j] * (1 if i == j else 2), right)
+            middles = symmetric[:, i, j] * (1 if i == j else 2)
+            if (products := _shared_products(left, right, len(middles))) is not None:
+                total += np.dot(middles.reshape(len(middles), -1), products)
+            else:
+                for form, middle in zip(total, middles, strict=True):
+                    form += _bilinear(left, middle, right)
         return total
 
     def sum_by_level(self, factor: Sparse, out: Array) -> None:
@@ -340,6 +353,13 @@ def _tdot(part: Part, values: Array) -> Array:
 
 def _in_strips(block: Array) -> Array:
     return block.reshape(len(block), _STRIPS, -1).swapaxes(0, 1)
+
+
+def _shared_products(left: Part, right: Part, n_uses: int) -> Array | None:
+    """Each column of one part times each of the other, if that saves work over so many uses."""
+    if isinstance(left, Sparse) or isinstance(right, Sparse) or n_uses <= len(right):
+        return None
+    return np.asarray((left[:, None] * right).reshape(-1, left.shape[1]))
 
 
 def _cross(left: Part, right: Part, weights: Array) -> Array:

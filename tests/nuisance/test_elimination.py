@@ -129,7 +129,7 @@ def test_the_algebra_against_whole_matrices(family, response, strength):
     penalty = np.r_[0, 0, np.full(59, strength), 0]
     glm = glm_on(DATA.firm.to_numpy(), family, np.asarray(response), penalty)
     x, width = glm.design.matrix(), family.width
-    residual, hessian = glm.scores(slice(None))
+    residual, hessian = glm.scores(slice(None)), glm.hessians(slice(None))
 
     def information(rows):
         blocks = [[(x * h * rows) @ x.T for h in row] for row in hessian]

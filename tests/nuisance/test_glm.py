@@ -29,7 +29,7 @@ def fitted(parts, family, response, weights):
 
 
 def hat_values(glm):
-    return leverage(glm.scores(slice(None))[1], glm.spread(slice(None)))
+    return leverage(glm.hessians(slice(None)), glm.spread(slice(None)))
 
 
 @pytest.mark.parametrize("n", [600, 50_000])  # The larger one starts from a subsample.

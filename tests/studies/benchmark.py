@@ -134,7 +134,8 @@ def peak_bytes(function, n, make=table):
 
 
 def peers():
-    methods = {"tmle": ours, "smf.ols": ols, "cleverly": cleverly, "DoubleML": doubleml}
+    methods = {"tmle": ours, 'learner="glm"': partial(ours, learner="glm"), "smf.ols": ols}
+    methods |= {"cleverly": cleverly, "DoubleML": doubleml}
     for n, rounds in ((1000, 15), (100_000, 5), (1_000_000, 2)):
         data = table(n)
         own, *others = seconds(
@@ -185,19 +186,49 @@ def crossed(n):
     return data.assign(market=market, a=a, y=data.y + a - data.a + effect)
 
 
-def with_two_factors(data):
-    return ours(data, "y ~ a | x0 + x1 + x2 + x3 + x4 + C(firm) + C(market)", cluster="firm")
+def with_two_factors(data, **options):
+    formula = "y ~ a | x0 + x1 + x2 + x3 + x4 + C(firm) + C(market)"
+    return ours(data, formula, cluster="firm", **options)
 
 
 def two_factors():
     for n, levels in ((100_000, "5,000 and 500"), (1_000_000, "50,000 and 10,000")):
         data = crossed(n)
-        pair = seconds(
-            partial(with_two_factors, data), partial(feols, data, "firm + market"), rounds=2
-        )
-        yield ratio(f"Time to feols, {n:,} rows, {levels} levels", pair, 4)
+        calls = (partial(with_two_factors, data, learner=own) for own in ("auto", "glm"))
+        own, plain, peer = seconds(*calls, partial(feols, data, "firm + market"), rounds=2)
+        yield ratio(f"Time to feols, {n:,} rows, {levels} levels", (own, peer), 4)
+        yield ratio('The same, with learner="glm"', (plain, peer), 4)
     peak = peak_bytes(with_two_factors, 1_000_000, crossed)
     yield memory_ratio("Its memory beyond the table, to 1.5 GB", (peak, 1.5e9), 1)
+
+
+def with_arms(n_arms, n):
+    """Five covariates, of which one bears on the arm."""
+    data, rng = panel(n), np.random.default_rng(1)
+    liking = np.outer(data.x0, rng.normal(0, 0.2, n_arms)) + rng.gumbel(size=(n, n_arms))
+    return data.assign(a=liking.argmax(axis=1))
+
+
+def of_arms(data):
+    return ours(data, "y ~ C(a) | x0 + x1 + x2 + x3 + x4")
+
+
+def arms():
+    makers = [partial(with_arms, n_arms) for n_arms in (50, 5)]
+    pair = seconds(*(partial(of_arms, make(20_000)) for make in makers), rounds=2)
+    yield ratio("Time, 50 arms to 5, 20,000 rows", pair, 12)
+    yield memory_ratio("Their memory", [peak_bytes(of_arms, 20_000, make) for make in makers], 12)
+
+
+def surveys():
+    data, rng = table(20_000), np.random.default_rng(1)
+    weights, calls = rng.lognormal(0, 0.5, len(data)), []
+    for count in (100, 60, 1000):
+        site = rng.integers(count, size=len(data))
+        calls.append(partial(ours, data, weights=weights, cluster=site, strata=site // 2))
+    hundred, sixty, thousand = seconds(*calls, rounds=2)
+    yield ratio("Time, a survey of 100 clusters to one of 1,000", (hundred, thousand), 2)
+    yield ratio("The same with 60 clusters, which are refitted", (sixty, thousand), "")
 
 
 def _spin():
@@ -294,7 +325,8 @@ def refusals():
 
 
 def main():
-    every = (peers, checks, fixed_effects, two_factors, threads, scale, imports, learners, refusals)
+    every = (peers, checks, fixed_effects, two_factors, arms, surveys, threads, scale)
+    every += (imports, learners, refusals)
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")

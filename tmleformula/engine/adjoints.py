@@ -1,7 +1,8 @@
 """Some sums' derivatives in each line and row of an expression: (sums, lines, rows).
 
-They are a plain array, or a `Triangle` where each sum is one line of something that runs through
-the lines, as survival does through time. Its cost then grows with the lines, and not their square.
+They are a plain array, or a `Triangle` where each sum is one line, as for each of many arms. That
+line may depend on those before it, as survival does through time. A triangle's cost grows with the
+lines, and not with their square.
 """
 
 from __future__ import annotations
@@ -43,6 +44,12 @@ class Triangle:
 
 
 Adjoint: TypeAlias = Any  # An array or a `Triangle`.
+
+
+def as_array(adjoint: Adjoint) -> Array:
+    if not isinstance(adjoint, Triangle):
+        return np.asarray(adjoint)
+    return np.stack([over_lines(adjoint, slice(j, j + 1)) for j in range(adjoint.shape[1])], axis=1)
 
 
 def over_rows(adjoint: Adjoint) -> Array:

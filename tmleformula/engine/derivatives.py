@@ -88,7 +88,8 @@ def _in_block(sums: Sums, block: Block, shifts: Mapping[Source, Array]) -> dict[
     size = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
     at_once = max(_MOST_VALUES // (sums.terms.widest * size), 1)
     parts: list[tuple[slice, Adjoint]] = [(s, weights[s]) for s in blocks(sums.count, at_once)]
-    if sums.terms.is_running and sums.weights is None and sums.count == sums.terms.widest > 1:
+    is_triangular = sums.terms.is_running or (sums.count > 2 and not sums.terms.is_mixed)
+    if is_triangular and sums.weights is None and sums.count == sums.terms.widest > 1:
         parts = [(slice(0, sums.count), Triangle((sums.count, sums.count, size)))]
     gradients: dict[Source, list[Array]] = {}
     for some, own in parts:

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from tmleformula.arrays import Array, Selection, map_blocks, take_rows
-from tmleformula.engine.adjoints import Adjoint, over_lines, over_rows
+from tmleformula.arrays import Array, Selection, take_rows
+from tmleformula.design_matrix import Design
+from tmleformula.engine.adjoints import Adjoint, Triangle, as_array, over_lines, over_rows
 from tmleformula.engine.rows import Operand, Rows, Source, estimated
 from tmleformula.nuisance.fit import Fit
 from tmleformula.nuisance.glm import GLM
@@ -81,9 +82,18 @@ class Regression(Model):
     def predictions(self) -> Rows:
         return _predictions(self.glm.predictions, [self])
 
-    def pull(self, rows: Selection, adjoint: Array, shift: Array | None) -> tuple[Array, Any]:
+    def pull(self, rows: Selection, adjoint: Adjoint, shift: Array | None) -> tuple[Array, Any]:
         task, design = self.glm.task, self.glm.design.take(rows)
         means = take_rows(self.glm.predictions, rows)
+        shift = None if shift is None else take_rows(shift, rows)
+        if isinstance(adjoint, Triangle) and not (adjoint.factors or self.is_held):
+            if task.predicts is Predicts.EACH_CLASS:
+                return _pull_own_classes(design, adjoint.diagonal * means, means, shift)
+            if task.predicts is Predicts.EACH_ARM:
+                by_arm = adjoint.diagonal * task.supplies[:, None] * task.family.slope(means)
+                gradient = np.array([design.in_arm(a).tdot(own) for a, own in enumerate(by_arm)])
+                return gradient, None if shift is None else by_arm * shift[:, 0]
+        adjoint = as_array(adjoint)
         if task.predicts is Predicts.EACH_CLASS:
             mean_adjoint = (adjoint * means).sum(axis=1, keepdims=True)
             by_predictors = ((adjoint[:, 1:] - mean_adjoint) * means[1:])[:, None]
@@ -101,7 +111,7 @@ class Regression(Model):
             gradient = design.tdot(by_predictors).reshape(len(adjoint), -1)
         if shift is None:
             return gradient, None
-        return gradient, np.einsum("sdpn,dpn->sn", by_predictors, take_rows(shift, rows))
+        return gradient, np.einsum("sdpn,dpn->sn", by_predictors, shift)
 
     def has_term(self, term: str) -> bool:
         return self.glm.design.has_term(term)
@@ -112,12 +122,12 @@ class Regression(Model):
         moves = np.empty((1, glm.task.family.width, n_rows)) if self.is_weight else None
 
         def fill(rows: slice) -> None:
-            (residual, hessian), spread = glm.scores(rows), glm.spread(rows)
+            residual, hessian, spread = glm.scores(rows), glm.hessians(rows), glm.spread(rows)
             hats[rows] = glm.lost_noise(rows, hessian, spread)
             if moves is not None:
                 moves[0, :, rows] = np.einsum("jkn,kn->jn", spread, residual)
 
-        map_blocks(fill, n_rows)
+        glm.map_blocks(fill)
         return hats, moves
 
     def left_out(self, clusters: Array | None, response_moves: Array | None) -> LeftOut:
@@ -132,15 +142,32 @@ class Regression(Model):
         glm, directions = self.glm, self.glm.solve(gradients)
 
         def add(rows: slice) -> None:
-            residual = glm.scores(rows)[0] if left is None else left.residual[:, rows]
+            residual = glm.scores(rows) if left is None else left.residual[:, rows]
             influence = glm.influence(rows, residual, directions)
             total[:, rows] += influence if factors is None else influence * factors[rows]
 
-        map_blocks(add, total.shape[1])
+        glm.map_blocks(add)
 
     def by_response(self, gradients: Array) -> Array:
         """For a canonical link, whose score is the weighted residual."""
         return np.asarray(self.glm.design.dot(self.glm.solve(gradients)) * self.glm.task.weights)
+
+
+def _pull_own_classes(
+    design: Design, by_logs: Array, chances: Array, shift: Array | None
+) -> tuple[Array, Any]:
+    """`pull` for sums that each hold one class's chance, from their derivatives in its logarithm.
+
+    That logarithm moves as its own predictor does, less the mean move of all the predictors.
+    """
+    gradient = -np.array([design.times(own).tdot(chances[1:]) for own in by_logs])
+    others = np.arange(len(chances) - 1)
+    gradient[others + 1, others] += design.tdot(by_logs[1:])
+    gradient = gradient.reshape(len(chances), -1)
+    if shift is None:
+        return gradient, None
+    moves = np.pad(shift[0], ((1, 0), (0, 0)))
+    return gradient, by_logs * (moves - np.einsum("an,an->n", chances, moves))
 
 
 def predicted(fit: Fit, response: Operand = None) -> Rows:

@@ -43,7 +43,7 @@ def sandwich(average: Average, n_rows: int, vcov: str) -> Array:
     by_step = {step.unknown: _sums_of_step(step) for step in steps}
     has_residuals = power and average.correction is not None
     differentiate([*by_step.values(), last, *[residuals] * bool(has_residuals)], whole, shifts)
-    factors = {model: own**-power for model, own in kept.items()}
+    factors = {model: 1 / own**power for model, own in kept.items()}
     for step in steps if power else ():
         sums, refined = by_step[step.unknown], [m for m in sources_of(step.refines) if m in kept]
         kept[step.unknown] = _correct_step(sums, _factor(refined, kept, power), power)
@@ -233,7 +233,7 @@ def _factor(sources: Sequence[Source], kept: Mapping[Source, Array], power: floa
     product: Operand = 1.0
     for source in sources:
         product = product * kept.get(source, 1.0)
-    return np.asarray(product**-power)
+    return np.asarray(1 / product**power)
 
 
 def one_less(leverages: Array) -> Array:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tmleformula.arrays import Array, Selection, map_blocks, sum_by
+from tmleformula.arrays import Array, Selection, sum_by
+from tmleformula.engine.adjoints import Adjoint, as_array
 from tmleformula.engine.equations import Model, Regression
 from tmleformula.engine.rows import Source
 from tmleformula.nuisance.glm import GLM, leverage
@@ -25,9 +26,7 @@ class Pooled(Model):
     @cached_property
     def _hats(self) -> Array:
         glm = self.regression.glm
-        hats = map_blocks(
-            lambda rows: leverage(glm.scores(rows)[1], glm.spread(rows)), len(self.units)
-        )
+        hats = glm.map_blocks(lambda rows: leverage(glm.hessians(rows), glm.spread(rows)))
         return np.bincount(self.units, np.concatenate(hats), self.n_units)
 
     def leverages(self) -> tuple[Array, None]:
@@ -60,8 +59,8 @@ class Period(Source):
     def owner(self) -> Source:
         return self.pooled
 
-    def pull(self, rows: Selection, adjoint: Array, shift: Array | None) -> tuple[Array, Any]:
-        places, regression = self.places[rows], self.pooled.regression
+    def pull(self, rows: Selection, adjoint: Adjoint, shift: Array | None) -> tuple[Array, Any]:
+        places, regression, adjoint = self.places[rows], self.pooled.regression, as_array(adjoint)
         counts = np.flatnonzero((places >= 0) & adjoint.any(axis=(0, 1)))
         if not len(counts):
             return np.zeros((len(adjoint), regression.glm.solution.coefficients.size)), None

@@ -44,11 +44,13 @@ class Rows:
         self.rule, self.inputs, self.widest = rule, inputs, width
         self.sources: dict[Source, None] = {}
         self.is_running = False  # Whether a line depends on those before it.
+        self.is_mixed = False  # Whether a matrix has combined some lines.
         for given in inputs:
             if isinstance(given, Rows):
                 self.sources |= given.sources
                 self.widest = max(self.widest, given.widest)
                 self.is_running |= given.is_running
+                self.is_mixed |= given.is_mixed
 
     def __add__(self, other: Operand) -> Rows:
         return self if _is(other, 0) else Rows(_sum, self, other)
@@ -70,7 +72,11 @@ class Rows:
 
     def __rmatmul__(self, matrix: Array) -> Rows:
         """Linear combinations along the width."""
-        return Rows(partial(_combined, matrix), self, width=len(matrix))
+        if len(matrix) > 2 and np.array_equal(matrix, np.eye(len(matrix))):
+            return self
+        combined = Rows(partial(_combined, matrix), self, width=len(matrix))
+        combined.is_mixed = True
+        return combined
 
     __radd__, __rmul__ = __add__, __mul__
 

@@ -8,6 +8,7 @@ rows themselves, twice, which is as exact as a QR factorisation.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
@@ -15,7 +16,7 @@ from scipy.linalg import lapack
 from tmleformula.arrays import Array
 from tmleformula.design_matrix import Design
 from tmleformula.errors import EstimationError
-from tmleformula.nuisance.bordered import Bordered, cross_products, information, invert
+from tmleformula.nuisance.bordered import Bordered, Inverse, cross_products, information, invert
 from tmleformula.nuisance.links import unidentified
 
 _DOUBTFUL_PIVOT = 1e-6  # The share of a column's sum of squares that earlier ones leave.
@@ -35,6 +36,12 @@ class Basis:
     aliased: tuple[int, ...]  # The original columns that add nothing.
     unidentified_rows: int  # Rows whose prediction, in some arm, depends on which were dropped.
     is_saturated: bool  # Whether it has a column for every row that is fitted.
+    found_inverse: Inverse | None = None  # `inverse`, if the search for the basis ended on it.
+
+    @cached_property
+    def inverse(self) -> Inverse:
+        """Of the Gram matrix with the penalty."""
+        return self.found_inverse or invert(self.gram.plus_diagonal(self.penalty), self.active)
 
     @property
     def total_weight(self) -> float:
@@ -42,15 +49,13 @@ class Basis:
 
     def residuals(self, values: Array, weights: Array) -> Array:
         """What least squares on these columns leaves of each line of (lines, rows)."""
-        inverse = invert(self.gram.plus_diagonal(self.penalty), self.active)
         return np.asarray(
-            values - self.design.dot(inverse.solve(self.design.tdot(values * weights)))
+            values - self.design.dot(self.inverse.solve(self.design.tdot(values * weights)))
         )
 
     def leverages(self, rows: Array) -> Array:
         """x' (X W X' + penalty)^-1 x for some rows x, which need not be among the fitted ones."""
-        inverse = invert(self.gram.plus_diagonal(self.penalty), self.active)
-        by_block = self.design.take(rows).map_blocks(lambda _, block: inverse.spread(block))
+        by_block = self.design.take(rows).map_blocks(lambda _, block: self.inverse.spread(block))
         return np.concatenate([forms[0, 0] for forms in by_block])
 
 
@@ -87,7 +92,7 @@ def find_basis(
         )
         active[members[lasts]] = False
         aliased += members[lasts].tolist()
-    while len(doubtful := _doubtful(gram, active)):
+    while len(doubtful := _doubtful(inverse := invert(gram, active), len(active))):
         active[doubtful] = False
         combinations, sizes = _residuals(design, weights, gram, active, doubtful)
         floors = np.abs(combinations) @ noise
@@ -114,7 +119,10 @@ def find_basis(
     is_saturated = bool(active.sum() >= np.count_nonzero(weights > 0))
     penalty = np.append(np.where(np.isinf(penalty), 0, penalty), np.zeros(design.width - width))
     active |= penalty > 0
-    return Basis(design, active, gram, penalty, tuple(sorted(aliased)), n_moved, is_saturated)
+    found = None if len(doubtful) or penalty.any() else inverse
+    return Basis(
+        design, active, gram, penalty, tuple(sorted(aliased)), n_moved, is_saturated, found
+    )
 
 
 def _mixing(count: int) -> Array:
@@ -130,10 +138,9 @@ def _other_columns(gram: Bordered, width: int) -> Array:
     return gram.split(np.arange(width))[0]
 
 
-def _doubtful(gram: Bordered, active: Array) -> Array:
+def _doubtful(inverse: Inverse, width: int) -> Array:
     """The columns that the large factors and the earlier ones nearly span."""
-    inverse = invert(gram, active)
-    fitted = _other_columns(gram, len(active))[inverse.active]
+    fitted = _other_columns(inverse.matrix, width)[inverse.active]
     if not len(fitted):
         return fitted
     # Row j of the factor's inverse is the combination that gives column j's residual, of norm 1.

@@ -19,8 +19,8 @@ several large factors D has further entries, which links.py deals with.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import accumulate, combinations_with_replacement, pairwise
+from functools import cache, cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from scipy.linalg import lapack
 from tmleformula.arrays import Array
 from tmleformula.design_matrix import Design, Sparse
 from tmleformula.errors import EstimationError
-from tmleformula.nuisance.links import Linked, links_of
+from tmleformula.nuisance.links import EXACT_ENOUGH, ROUGH, Linked, links_of
 
 _LEAST_RIDGE = 1e-14  # Just over the rounding error of a matrix with a unit diagonal.
 _RIDGE_GROWTH = 30
@@ -98,16 +98,23 @@ class Bordered:
         width, size = len(self.blocks), others.width
         corner = self.corner.reshape(width, size, width, size)
         border = self.border.reshape(width, size, width, -1)
-        forms = np.empty((width, width, design.n_rows))
-        for j, k in combinations_with_replacement(range(width), 2):
-            symmetric = corner[j, :, j] if j == k else (corner[j, :, k] + corner[k, :, j]) / 2
-            form = others.quadratic(symmetric)
-            for factor in design.factors:
+        firsts, seconds, places = _pairs(width)
+        forms = others.quadratic((corner[firsts, :, seconds] + corner[seconds, :, firsts]) / 2)
+        for factor in design.factors:
+            for form, j, k in zip(forms, firsts, seconds, strict=True):
                 mixed = others.dot_by_level(border[j, :, k], factor)
                 mixed += mixed if j == k else others.dot_by_level(border[k, :, j], factor)
                 form += mixed + self.blocks[j, k].take(factor.codes) * factor.values**2
-            forms[j, k] = forms[k, j] = form
-        return forms
+        return forms[places]
+
+
+@cache
+def _pairs(width: int) -> tuple[Array, Array, Array]:
+    """The predictors j <= k of each pair, and the place among those of any pair (j, k)."""
+    firsts, seconds = np.triu_indices(width)
+    places = np.empty((width, width), int)
+    places[firsts, seconds] = places[seconds, firsts] = np.arange(len(firsts))
+    return firsts, seconds, places
 
 
 def information(design: Design, products: list[Array], weights: Array) -> Bordered:
@@ -120,17 +127,17 @@ def cross_products(design: Design, weights: Array) -> list[Array]:
     """Some rows' parts in C, B and D, for weights (predictors, predictors, rows)."""
     others = design.without_factors()
     width, size, n_levels = len(weights), others.width, design.n_levels
-    corner = np.empty((width, size, width, size))
+    firsts, seconds, places = _pairs(width)
+    corner = others.gram(weights[firsts, seconds])[places].swapaxes(1, 2)
     border, blocks = np.empty((width, size, width, n_levels)), np.empty((width, width, n_levels))
-    for j, k in combinations_with_replacement(range(width), 2):
-        corner[j, :, k] = corner[k, :, j] = others.gram(weights[j, k])
-        for factor, own in with_places(design):
+    for factor, own in with_places(design):
+        for j, k in zip(firsts, seconds, strict=True):
             weighted = Sparse(factor.codes, factor.values * weights[j, k], factor.width)
             others.sum_by_level(weighted, out=border[j, :, k, own])
             sums = np.bincount(factor.codes, weighted.values * factor.values, factor.width)
             blocks[j, k, own] = blocks[k, j, own] = sums
-        if j != k:
-            border[k, :, j] = border[j, :, k]
+            if j != k:
+                border[k, :, j, own] = border[j, :, k, own]
     size *= width
     return [corner.reshape(size, size), border.reshape(size, width, n_levels), blocks]
 
@@ -151,10 +158,9 @@ def for_each_predictor(matrix: Array, width: int) -> Array:
 
 def times(blocks: Array, values: Array) -> Array:
     """Matrices (predictors, predictors, n) times vectors (..., predictors, n), one n at a time."""
-    product: Array = blocks[:, 0] * values[..., :1, :]
-    for k in range(1, len(blocks)):
-        product += blocks[:, k] * values[..., k : k + 1, :]
-    return product
+    if len(blocks) == 1:
+        return np.asarray(blocks[0] * values)
+    return np.asarray(np.einsum("jkn,...kn->...jn", blocks, values))
 
 
 @dataclass(frozen=True)
@@ -183,11 +189,15 @@ class Inverse:
         levels -= (others @ means).reshape(levels.shape)
         return self.matrix.join(others, levels).reshape(gradients.shape)
 
+    @property
+    def is_rough(self) -> bool:
+        return self.linked is not None and self.linked.tolerance > EXACT_ENOUGH
+
     def for_quadratics(self) -> Inverse:
         """A faster one, for g' (this inverse) g. Its error is the square of the solution's."""
         if self.linked is None:
             return self
-        return replace(self, linked=replace(self.linked, tolerance=self.linked.tolerance**0.5))
+        return replace(self, linked=replace(self.linked, tolerance=ROUGH))
 
     def _solve_others(self, gradients: Array) -> Array:
         solved = np.zeros(gradients.shape)
@@ -245,11 +255,13 @@ class Inverse:
         return Bordered(self.matrix.levels, self.corner, border, blocks)
 
 
-def invert(matrix: Bordered, active: Array, norms: Array | None = None) -> Inverse:
+def invert(
+    matrix: Bordered, active: Array, norms: Array | None = None, tolerance: float = 0.0
+) -> Inverse:
     """Factorise the active part, with the least ridge that it needs.
 
     Only a direction that has vanished, as under separation, feels that ridge. `norms` are the
-    columns' sizes, if the matrix is not their Gram matrix.
+    columns' sizes, if the matrix is not their Gram matrix. Only linked factors use `tolerance`.
     """
     scales, diagonal = np.ones(len(active)), np.abs(matrix.diagonal()[active])
     if norms is not None:
@@ -262,20 +274,22 @@ def invert(matrix: Bordered, active: Array, norms: Array | None = None) -> Inver
     ridge = _LEAST_RIDGE
     while np.isfinite(ridge):
         try:
-            return _factorise(matrix, active, scales, ridge)
+            return _factorise(matrix, active, scales, ridge, tolerance)
         except np.linalg.LinAlgError:
             ridge *= _RIDGE_GROWTH
     raise EstimationError("Its information matrix is not finite.")
 
 
-def _factorise(matrix: Bordered, active: Array, scales: Array, ridge: float) -> Inverse:
+def _factorise(
+    matrix: Bordered, active: Array, scales: Array, ridge: float, tolerance: float
+) -> Inverse:
     (active, active_levels), (scales, level_scales) = matrix.split(active), matrix.split(scales)
     schur, roots, means, linked = matrix.corner, matrix.blocks, matrix.border, None
     if matrix.blocks.size:
         roots = _inverse_roots(matrix.blocks, level_scales, ridge) * active_levels
         whitened = solved = times(roots, matrix.border)
         if matrix.links is not None:
-            linked = Linked.of(matrix.links, roots, ridge)
+            linked = Linked.of(matrix.links, roots, ridge, tolerance)
             solved = linked.solve(whitened)
         schur = schur - whitened.reshape(len(schur), -1) @ solved.reshape(len(schur), -1).T
         means = times(roots.swapaxes(0, 1), solved)

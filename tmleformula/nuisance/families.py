@@ -33,8 +33,11 @@ class Family(Protocol):
     def loss(self, y: Array, predictor: Array, mean: Array) -> Array:
         """Each row's half deviance, up to a constant."""
 
-    def score(self, y: Array, mean: Array) -> tuple[Array, Array]:
-        """Minus the loss's gradient in the predictors, and its Hessian (width, width, rows)."""
+    def score(self, y: Array, mean: Array) -> Array:
+        """Minus the loss's gradient in the predictors."""
+
+    def hessian(self, y: Array, mean: Array, weights: Array) -> Array:
+        """The weighted loss's Hessian in the predictors: (width, width, rows)."""
 
     def slope(self, mean: Array) -> Array:
         """The derivative of a mean in its own predictor."""
@@ -48,8 +51,11 @@ class _Canonical:
     def slope(self, mean: Array) -> Array:
         raise NotImplementedError
 
-    def score(self, y: Array, mean: Array) -> tuple[Array, Array]:
-        return y - mean, self.slope(mean)[None]
+    def score(self, y: Array, mean: Array) -> Array:
+        return np.asarray(y - mean)
+
+    def hessian(self, y: Array, mean: Array, weights: Array) -> Array:
+        return np.asarray(self.slope(mean)[None] * weights)
 
 
 class Gaussian(_Canonical):
@@ -122,8 +128,13 @@ class Multinomial:
     def loss(self, y: Array, predictor: Array, mean: Array) -> Array:
         return np.asarray(self._log_total(predictor) - (self._indicators(y) * predictor).sum(0))
 
-    def score(self, y: Array, mean: Array) -> tuple[Array, Array]:
-        return self._indicators(y) - mean, mean[:, None] * (np.eye(self.width)[:, :, None] - mean)
+    def score(self, y: Array, mean: Array) -> Array:
+        return np.asarray(self._indicators(y) - mean)
+
+    def hessian(self, y: Array, mean: Array, weights: Array) -> Array:
+        hessian = (-weights * mean)[:, None] * mean
+        hessian[np.diag_indices(self.width)] = weights * self.slope(mean)
+        return np.asarray(hessian)
 
     def slope(self, mean: Array) -> Array:
         return np.asarray(mean * (1 - mean))
@@ -165,12 +176,15 @@ class FromStatsmodels:
         deviance = self.family.resid_dev(y, mean[0]) ** 2
         return np.where((mean[0] >= lower) & (mean[0] <= upper), deviance / 2, np.inf)
 
-    def score(self, y: Array, mean: Array) -> tuple[Array, Array]:
+    def score(self, y: Array, mean: Array) -> Array:
+        mu = mean[0]
+        return np.asarray((y - mean) / (self.family.variance(mu) * self.family.link.deriv(mu)))
+
+    def hessian(self, y: Array, mean: Array, weights: Array) -> Array:
         link, variance, mu = self.family.link, self.family.variance, mean[0]
-        factor = 1 / (variance(mu) * link.deriv(mu))
         curvature = variance.deriv(mu) / variance(mu) + link.deriv2(mu) / link.deriv(mu)
-        hessian = factor / link.deriv(mu) * (1 + (y - mu) * curvature)
-        return ((y - mu) * factor)[None], hessian[None, None]
+        observed = (1 + (y - mu) * curvature) / (variance(mu) * link.deriv(mu) ** 2)
+        return np.asarray(observed * weights)[None, None]
 
     def slope(self, mean: Array) -> Array:
         return np.asarray(1 / self.family.link.deriv(mean))

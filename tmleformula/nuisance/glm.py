@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from tmleformula.arrays import Array, Selection, take_rows
+from tmleformula.arrays import Array, Output, Selection, map_blocks, rows_in_cache, take_rows
 from tmleformula.design_matrix import Design
 from tmleformula.errors import EstimationError, counted
 from tmleformula.nuisance.basis import Basis, find_basis
@@ -31,13 +32,24 @@ class GLM:
     def design(self) -> Design:
         return self.basis.design
 
-    def scores(self, rows: Selection) -> tuple[Array, Array]:
-        """The rows' weighted score and Hessian in their linear predictors."""
+    def map_blocks(self, work: Callable[[slice], Output]) -> list[Output]:
+        """`arrays.map_blocks`, for work that has a value for each pair of predictors."""
+        return map_blocks(work, self.design.n_rows, rows_in_cache(self.task.family.width**2))
+
+    def means(self, rows: Selection) -> Array:
+        return self.task.fitted_means(take_rows(self.predictions, rows), rows)
+
+    def scores(self, rows: Selection) -> Array:
+        """The rows' weighted scores in their linear predictors."""
         task = self.task
-        means = task.fitted_means(take_rows(self.predictions, rows), rows)
-        residual, hessian = task.family.score(task.response[rows], means)
-        weights = task.weights[rows]
-        return residual * weights, hessian * weights
+        return np.asarray(
+            task.family.score(task.response[rows], self.means(rows)) * task.weights[rows]
+        )
+
+    def hessians(self, rows: Selection) -> Array:
+        """Their Hessians, likewise."""
+        task = self.task
+        return task.family.hessian(task.response[rows], self.means(rows), task.weights[rows])
 
     def solve(self, gradients: Array) -> Array:
         """Gradients (..., coefficients) times the inverse information."""
@@ -65,7 +77,7 @@ class GLM:
         if self.is_stand_in:
             return np.zeros((self.task.family.width, self.task.family.width, design.n_rows))
         inverse = self.solution.inverse
-        return inverse.spread(design, None if inverse.linked is None else self.scores(rows)[1])
+        return inverse.spread(design, None if inverse.linked is None else self.hessians(rows))
 
     def lost_noise(self, rows: Selection, hessian: Array, spread: Array) -> Array:
         """The share of a row's noise that its residual lacks. Without a ridge, its hat value."""

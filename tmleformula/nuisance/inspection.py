@@ -44,7 +44,7 @@ class WeightedMNLogit(sm.MNLogit):  # type: ignore[misc]
 
     def hessian(self, params: Array) -> Array:
         mean = self.cdf(self.exog @ params.reshape(self.K, -1, order="F"))[:, 1:].T
-        blocks = Multinomial(self.J - 1).score(self.endog, mean)[1] * self.row_weights
+        blocks = Multinomial(self.J - 1).hessian(self.endog, mean, self.row_weights)
         return -np.block([[(self.exog.T * w) @ self.exog for w in row] for row in blocks])
 
 

@@ -22,7 +22,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tmleformula.arrays import Array, map_blocks, map_in_threads
+from tmleformula.arrays import Array, map_in_threads
 from tmleformula.design_matrix import Design, Sparse
 from tmleformula.nuisance.bordered import times, with_places
 from tmleformula.nuisance.families import Gaussian
@@ -51,7 +51,7 @@ def leave_clusters_out(glm: GLM, clusters: Array) -> LeftOut:
     others, largest = glm.design.without_factors(), next(iter(glm.design.factors), None)
     if glm.is_stand_in:  # Its predictions are from outside the cluster already.
         unmoved = np.zeros((len(glm.task.designs(others)), width, n_rows))
-        return LeftOut(glm.scores(slice(None))[0], unmoved)
+        return LeftOut(glm.scores(slice(None)), unmoved)
     inverse = glm.solution.inverse
     covariance = inverse.corner / (1 + _RIDGE)
     is_bounded = isinstance(glm.task.family, Gaussian) or glm.task.penalty is not None
@@ -61,7 +61,7 @@ def leave_clusters_out(glm: GLM, clusters: Array) -> LeftOut:
 
     def leave_out(members: Array) -> None:
         rows = members.ravel()
-        design, (residual, hessian) = glm.design.take(rows), glm.scores(rows)
+        design, residual, hessian = glm.design.take(rows), glm.scores(rows), glm.hessians(rows)
         z, size = inverse.centred(design), members.shape[1]
         if largest is None:
             step = _steps(z, times(hessian, z), residual, covariance, len(members))
@@ -95,7 +95,7 @@ def leave_rows_out(glm: GLM) -> LeftOut:
     left = LeftOut(np.empty((width, n_rows)), np.empty((1, width, n_rows)))
 
     def leave_out(rows: slice) -> None:
-        (residual, hessian), spread = glm.scores(rows), glm.spread(rows)
+        residual, hessian, spread = glm.scores(rows), glm.hessians(rows), glm.spread(rows)
         if width == 1:
             residual = residual / np.maximum(1 - hessian[0] * spread[0], _RIDGE)
         else:
@@ -103,7 +103,7 @@ def leave_rows_out(glm: GLM) -> LeftOut:
             residual = np.linalg.solve(kept, residual.T[:, :, None])[:, :, 0].T
         left.residual[:, rows], left.shift[0, :, rows] = residual, -times(spread, residual)
 
-    map_blocks(leave_out, n_rows)
+    glm.map_blocks(leave_out)
     return left
 
 

@@ -25,7 +25,8 @@ from tmleformula.design_matrix import Design
 from tmleformula.errors import EstimationError
 
 _RIDGE = 1e-12  # For a dependence among three factors, or levels that are separated together.
-_CONVERGED = 1e-12  # A residual's norm, over that of the whole right-hand side.
+# Tolerances for a residual's norm, over that of the whole right-hand side.
+_CONVERGED, EXACT_ENOUGH, ROUGH = 1e-12, 1e-9, 1e-3
 _MAX_STEPS, _SIDES_AT_ONCE = 20_000, 8
 
 
@@ -59,10 +60,10 @@ class Linked:
     to_first: Any  # W
     among: Any  # A
     diagonal: Array  # Of I + A - W W', as a column.
-    tolerance: float = _CONVERGED
+    tolerance: float
 
     @staticmethod
-    def of(links: Any, roots: Array, ridge: float) -> Linked:
+    def of(links: Any, roots: Array, ridge: float, tolerance: float) -> Linked:
         """`roots` scale each level: (predictors, predictors, levels)."""
         steps, first = np.arange(roots.shape[2] + 1, dtype=np.int32), np.diff(links.shape).item()
         scales = sparse.bsr_array((roots.transpose(2, 0, 1), steps[:-1], steps)).tocsr()
@@ -70,7 +71,8 @@ class Linked:
         to_first, among = scaled[:, :first], scaled[:, first:]
         among = among + among.T + (ridge + _RIDGE) * sparse.eye_array(links.shape[0])
         diagonal = 1 - to_first.power(2).sum(axis=1)
-        return Linked(to_first, among.tocsr(), np.maximum(diagonal, _RIDGE)[:, None])
+        tolerance = min(max(tolerance, _CONVERGED), ROUGH)
+        return Linked(to_first, among.tocsr(), np.maximum(diagonal, _RIDGE)[:, None], tolerance)
 
     def solve(self, values: Array) -> Array:
         """For several right-hand sides at once: (sides, predictors, levels)."""

@@ -75,4 +75,4 @@ def _for_levels(task: Task) -> float:
     if isinstance(task.family, Binomial):
         return _LEVELS_OF_A_LOGISTIC_OUTCOME
     mean = np.array([[np.average(task.response, weights=task.weights)]])
-    return _LEVELS_OF_OTHER_OUTCOMES * float(task.family.score(mean[0], mean)[1].item())
+    return _LEVELS_OF_OTHER_OUTCOMES * float(task.family.hessian(mean[0], mean, np.ones(1)).item())

@@ -59,7 +59,10 @@ def with_ridge(task: Task, basis: Basis, residuals: Array | None = None) -> Task
     columns = columns[is_shrunk[is_slope]] / np.sqrt(spreads[is_shrunk])[:, None]
     if residuals is None:
         mean = np.array([[np.average(task.response, weights=task.weights)]])
-        residuals, information = task.response, task.family.score(mean[0], mean)[1].item()
+        residuals, information = (
+            task.response,
+            task.family.hessian(mean[0], mean, np.ones(1)).item(),
+        )
     else:
         information = np.average(residuals**2, weights=task.weights)
     fixed = find_basis(with_columns(design, ~is_slope), task.weights)

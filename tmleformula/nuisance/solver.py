@@ -64,14 +64,13 @@ class Likelihood:
             if self.offset is not None:
                 predictor += self.offset[rows]
             mean = self.family.mean(predictor)
-            residual, hessian = self.family.score(y, mean)
+            residual, hessian = self.family.score(y, mean), self.family.hessian(y, mean, weights)
             loss = np.dot(self.family.loss(y, predictor, mean), weights)
-            hessian = hessian * weights
             if n_kept:
                 hessians[..., rows] = hessian
             return [loss, block.tdot(residual * weights), *cross_products(block, hessian)]
 
-        loss, score, *products = self.design.sum_blocks(of_block)
+        loss, score, *products = self.design.sum_blocks(of_block, len(coefficients) ** 2)
         matrix = information(self.design, products, hessians)
         if self.penalty is not None and self.penalty.any():
             loss = loss + (self.penalty * coefficients**2).sum() / 2
@@ -84,9 +83,7 @@ class Likelihood:
 
         def of_block(rows: slice, block: Design) -> list[Array]:
             mean = self.family.mean(block.dot(coefficients))
-            return [
-                block.tdot(self.family.score(self.response[rows], mean)[0] * self.weights[rows])
-            ]
+            return [block.tdot(self.family.score(self.response[rows], mean) * self.weights[rows])]
 
         (score,) = self.design.sum_blocks(of_block)
         return score if self.penalty is None else score - self.penalty * coefficients
@@ -108,11 +105,10 @@ def solve(basis: Basis, family: Family, response: Array, weights: Array) -> Solu
     start = np.zeros((family.width, design.width))
     start[:, 0] = family.intercepts(response, weights)
     if isinstance(family, Gaussian):
-        inverse = invert(basis.gram.plus_diagonal(basis.penalty), basis.active)
         (score,) = design.sum_blocks(
             lambda rows, block: [block.tdot((response[rows] - start[0, 0]) * weights[rows])]
         )
-        return Solution(start + inverse.solve(score), inverse)
+        return Solution(start + basis.inverse.solve(score), basis.inverse)
     norms = np.sqrt(basis.gram.diagonal() + basis.penalty)
     likelihood = Likelihood(design, basis.active, family, response, weights, None, basis.penalty)
     for factor, levels in zip(design.factors, design.level_columns, strict=True):
@@ -141,11 +137,10 @@ def _refined(rough: Solution, some: Likelihood, whole: Likelihood, basis: Basis)
     The information H is most of a step's cost. The subsample's stands in, corrected by how the
     two Gram matrices G differ: H^-1 is about H_some^-1 G_some G^-1.
     """
-    inverse_gram = invert(basis.gram.plus_diagonal(basis.penalty), basis.active)
     coefficients, decrements = rough.coefficients, list[float]()
     for _ in range(_MAX_CHEAP_STEPS):
         score = whole.score(coefficients)
-        linear = inverse_gram.solve(score)
+        linear = basis.inverse.solve(score)
         on_some = some.design.tdot(some.weights * some.design.dot(linear)) + linear * some.penalty
         step = rough.inverse.solve(on_some.ravel())
         coefficients = coefficients + step.reshape(coefficients.shape)
@@ -189,11 +184,13 @@ def newton(likelihood: Objective, start: Array, norms: Array) -> Solution:
     loss, score, matrix = likelihood.sums(coefficients)
     scale = abs(loss)
     for _ in range(_MAX_STEPS if np.isfinite(loss) else 0):
-        inverse = invert(matrix, active, norms)
+        # A step need not be more exact than the coefficients that it starts from.
+        inverse = invert(matrix, active, norms, tolerance=previous / (scale or 1))
         step = inverse.solve(score).reshape(start.shape)
         decrement = float(score @ step.ravel())
         is_slow = decrement > _SLOW * previous
         if decrement <= (_FLAT if is_slow else _CONVERGED) * scale:
+            inverse = invert(matrix, active, norms) if inverse.is_rough else inverse
             return Solution(coefficients + step, inverse, loss, is_finite=not is_slow)
         for _ in range(_MAX_HALVINGS):
             trial, score, matrix = likelihood.sums(coefficients + step)

@@ -149,9 +149,8 @@ def _rows_to_look_at(sample: Sample, glms: Sequence[GLM], look: int) -> Selectio
 
 def _residual_sizes(glms: Sequence[GLM], rows: slice) -> Array:
     """Of the outcome's models if they are among these. No choice of reference changes them."""
-    scores = [glm.scores(rows)[0] for glm in glms if glm.task.model == "outcome"][:1]
-    scores = scores or [glms[0].scores(rows)[0]]
-    return np.asarray(np.abs(scores[0]).sum(axis=0) + np.abs(scores[0].sum(axis=0)))
+    scores = next((glm for glm in glms if glm.task.model == "outcome"), glms[0]).scores(rows)
+    return np.asarray(np.abs(scores).sum(axis=0) + np.abs(scores.sum(axis=0)))
 
 
 def evenly(order: Array, count: int) -> Array:

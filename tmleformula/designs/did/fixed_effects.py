@@ -19,7 +19,6 @@ from tmleformula.designs.did.panel.record import Panel, is_frozen
 from tmleformula.inference.estimate import Estimate
 from tmleformula.inference.units import Units
 from tmleformula.nuisance.basis import find_basis
-from tmleformula.nuisance.bordered import invert
 from tmleformula.sample.without import with_columns
 
 _ROUNDING = 1e-6
@@ -141,7 +140,7 @@ def _projected(
     basis = find_basis(design, weights)
     extra = basis.design.width - design.width
     gradient = np.pad(wanted, (0, extra)) if is_gradient else basis.design.tdot(wanted)
-    loadings = weights * basis.design.dot(invert(basis.gram, basis.active).solve(gradient))
+    loadings = weights * basis.design.dot(basis.inverse.solve(gradient))
     sizes = np.sqrt(design.variances()) + _ROUNDING
     if (np.abs(design.tdot(loadings) - gradient[: design.width]) > _ROUNDING * (1 + sizes)).any():
         loadings = loadings * np.nan  # The rows that were fitted do not identify it.

@@ -25,7 +25,6 @@ from tmleformula.engine.estimates import influence
 from tmleformula.engine.rows import Operand
 from tmleformula.inference.estimate import Estimate
 from tmleformula.nuisance.basis import find_basis
-from tmleformula.nuisance.bordered import invert
 from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.glm import GLM, fit_glm
 from tmleformula.nuisance.tasks import model_outcome
@@ -134,5 +133,5 @@ def _outcome_weights(run: Run, models: Collection[str]) -> Array:
         for arm, own in enumerate(weighting.own_weights(_ALL)[:-1]):
             basis = find_basis(cell.outcome_design, own)
             gap = basis.design.tdot(weights[-1] - weights[arm])
-            weights[arm] += own * basis.design.dot(invert(basis.gram, basis.active).solve(gap))
+            weights[arm] += own * basis.design.dot(basis.inverse.solve(gap))
     return np.asarray(SIGNS[cell.n_arms] @ weights)

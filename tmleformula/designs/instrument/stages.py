@@ -79,7 +79,7 @@ def _coefficients(sample: Sample, options: Options) -> Estimate:
 
     def influence(clusters: Array | None) -> Array:
         if options.vcov != "hc3":
-            return np.asarray(sample.n_rows * loadings * glm.scores(slice(None))[0])
+            return np.asarray(sample.n_rows * loadings * glm.scores(slice(None)))
         left = leave_rows_out(glm) if clusters is None else leave_clusters_out(glm, clusters)
         count = sample.n_rows if clusters is None else clusters.max() + 1
         kept = np.sqrt(1 - 1 / count) if clusters is None else 1 - 1 / count

@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tmleformula.arrays import Array, Selection
+from tmleformula.arrays import Array, Selection, take_rows
 from tmleformula.design_matrix import Design
 from tmleformula.inference.intervals import critical_value
 from tmleformula.nuisance.basis import find_basis
-from tmleformula.nuisance.bordered import Inverse, invert
+from tmleformula.nuisance.bordered import Inverse
 from tmleformula.nuisance.checks.candidates import Candidates
 from tmleformula.nuisance.glm import GLM
 from tmleformula.sample.added import Extra
@@ -107,10 +107,13 @@ def demanded(
 
 def _regressions(glm: GLM, rows: Selection) -> Iterator[_Regression]:
     """A multinomial model is checked as each class against the rest, its reference too."""
-    scores, hessians = glm.scores(rows)
-    pairs = [(score, hessians[k, k]) for k, score in enumerate(scores)]
-    if len(pairs) > 1:
-        pairs.append((-scores.sum(axis=0), hessians.sum(axis=(0, 1))))
+    scores = glm.scores(rows)
+    if len(scores) == 1:
+        pairs = [(scores[0], glm.hessians(rows)[0, 0])]
+    else:
+        chances = np.roll(take_rows(glm.predictions, rows), -1, axis=0)
+        variances = chances * (1 - chances) * glm.task.weights[rows]
+        pairs = list(zip([*scores, -scores.sum(axis=0)], variances, strict=True))
     is_as_fitted = isinstance(rows, slice) and len(pairs) == 1 and glm.task.penalty is None
     n_fitted = int(np.count_nonzero(glm.task.weights[rows]))
     for score, information in pairs:
@@ -120,7 +123,7 @@ def _regressions(glm: GLM, rows: Selection) -> Iterator[_Regression]:
             if not information.any():
                 continue
             basis = find_basis(glm.task.design.take(rows), information)
-            inverse = invert(basis.gram, basis.active)
+            inverse = basis.inverse
             score = score - information * basis.design.dot(inverse.solve(basis.design.tdot(score)))
         if (df := n_fitted - int(basis.active.sum())) > 1 and score.any():
             yield _Regression(basis.design, inverse, score, information, df, n_fitted)

@@ -59,6 +59,9 @@ class _EvenMultinomial(Multinomial):
     def loss(self, y: Array, predictor: Array, mean: Array) -> Array:
         return super().loss(y, self.to_log_odds @ predictor, mean)
 
-    def score(self, y: Array, mean: Array) -> tuple[Array, Array]:
-        (residual, hessian), turn = super().score(y, mean), self.to_log_odds.T
-        return turn @ residual, turn @ np.tensordot(turn, hessian, 1)
+    def score(self, y: Array, mean: Array) -> Array:
+        return np.asarray(self.to_log_odds.T @ super().score(y, mean))
+
+    def hessian(self, y: Array, mean: Array, weights: Array) -> Array:
+        turn = self.to_log_odds.T
+        return np.asarray(turn @ np.tensordot(turn, super().hessian(y, mean, weights), 1))

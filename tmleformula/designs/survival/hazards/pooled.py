@@ -174,7 +174,7 @@ class HazardModel:
     @cached_property
     def leverages(self) -> Array:
         working, rows = self.working_regression, slice(None)
-        return working.lost_noise(rows, working.scores(rows)[1], working.spread(rows))
+        return working.lost_noise(rows, working.hessians(rows), working.spread(rows))
 
     def scores(self, arm: int, rows: Array) -> tuple[Array, Array]:
         """The rows' weighted scores and information, in each interval."""
