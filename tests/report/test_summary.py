@@ -119,9 +119,42 @@ def test_the_reference_mean_has_the_weights_and_only_the_observed_rows():
 def test_the_result_comes_first_and_details_are_asked_for():
     res = tmle("event ~ a | x", simulated(), estimand="rr")
     text, whole = str(res), str(res.summary(details=True))
-    assert text.index("Population:") < text.index("std err") < text.index("Outcome model:")
+    assert (
+        text.index("Estimated:")
+        < text.index("Result:")
+        < text.index("std err")
+        < text.index("Outcome model:")
+    )
     for label in ("Targeting:", "Interval:"):
         assert label in whole
         assert label not in text
     assert "t from p" in text
     assert "from p" not in str(tmle("y ~ a | x", simulated()))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "words"),
+    [
+        ("y ~ a | x", {}, "a = 1, against 0, is estimated to change the mean of y"),
+        ("y ~ a", {"reference": 1}, "a = 0, against 1, is estimated to change the mean of y"),
+        ("event ~ a | x", {}, "a = 1, against 0, is estimated to change the chance of event"),
+        ("event ~ a", {"estimand": "or"}, "is estimated to multiply the odds of event"),
+        ("y ~ dose | x", {}, "one more unit of dose is estimated to change the mean of y"),
+        ("y ~ [x ~ a]", {}, "one more unit of x is estimated to change the mean of y"),
+        ("Surv(time, event) ~ a", {"times": 1}, "change the risk of the event by time 1"),
+    ],
+)
+def test_one_estimate_is_put_into_words(formula, options, words):
+    data = simulated().assign(time=lambda d: np.exp(d.x), dose=lambda d: d.x + d.index % 7)
+    res = tmle(formula, data, **options)
+    said = dict(res.summary(alpha=0.1).leads)["Result"]
+    numbers = re.fullmatch(rf".*{words} by (\S+) \(90% interval: (\S+) to (\S+)\)", said).groups()
+    expected = [res.params.iloc[0], *res.conf_int(0.1).iloc[0]]
+    assert list(map(float, numbers)) == pytest.approx(expected, abs=1e-4)
+
+
+def test_other_numbers_from_the_same_fits_do_not_take_the_effects_words():
+    res = tmle("event ~ a | x", simulated())
+    others = [res.strategies("x > 0"), res.t_test("2 * a"), res.with_estimand("paf")]
+    for other in (*others, tmle("y ~ [x ~ a]", simulated()).first_stage()):
+        assert "Result:" not in str(other)

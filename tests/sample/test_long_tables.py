@@ -56,7 +56,7 @@ def test_a_baseline_visit_has_no_treatment():
     data = long_table(n=400, periods=4)
     res = fit(data=data.assign(a=data.a.mask(data.t == 1)))
     assert res.params.item() == pytest.approx(fit(data=data).params.item(), abs=res.bse.item())
-    assert "from t = 2 on" in dict(res.summary().leads)["Population"]
+    assert "from t = 2 on" in dict(res.summary().leads)["Estimated"]
 
 
 @pytest.mark.parametrize("column", [None, "x", "a"])

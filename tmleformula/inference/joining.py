@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from tmleformula.arrays import Array
-from tmleformula.inference.estimate import stack
+from tmleformula.inference.estimate import Estimate, stack
 from tmleformula.inference.intervals import Inference
 from tmleformula.inference.sources import FromInfluence, infer
 
@@ -33,13 +33,16 @@ def with_noise(measured: Inference, noise: Array) -> WithNoise:
     return WithNoise(**shared, measured=measured, noise=noise)
 
 
+def estimates_of(inference: Inference) -> Sequence[Estimate]:
+    """With their influence values, in each repeated cross-fit. They lack any borrowed noise."""
+    measured = inference.measured if isinstance(inference, WithNoise) else inference
+    assert isinstance(measured, FromInfluence)
+    return measured.repeats
+
+
 def side_by_side(parts: Sequence[Inference], names: Sequence[str]) -> Inference:
     """The estimates of subgroups or of outcomes, jointly. Each keeps its own interval."""
-    repeats = []
-    for part in parts:
-        measured = part.measured if isinstance(part, WithNoise) else part
-        assert isinstance(measured, FromInfluence)
-        repeats.append(measured.repeats)
+    repeats = [estimates_of(part) for part in parts]
     joint = infer([stack(own, as_alone=True).named(names) for own in zip(*repeats, strict=True)])
     noisy = [part for part in parts if isinstance(part, WithNoise)]
     if not any(part.noise.any() for part in noisy):

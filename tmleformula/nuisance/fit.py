@@ -36,9 +36,7 @@ class Learning:
     seed: int
     n_jobs: int | None
     checked: frozenset[str] = frozenset()  # The models that may take more terms, if not written.
-    is_plain: bool = (
-        False  # Whether the outcome's learners include none that adapts, as "auto" does.
-    )
+    is_plain: bool = False  # Whether none of the outcome's learners adapts, as "auto" does.
 
     @property
     def is_glm(self) -> bool:

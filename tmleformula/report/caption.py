@@ -31,6 +31,8 @@ class Caption:
     title: str = "Targeted Maximum Likelihood Estimation"
     outcomes: tuple[str, ...] = ()  # If there are several, with which the rows' names start.
     counts: Mapping[str, Sequence[int]] = field(default_factory=dict)  # More columns of the table.
+    # If there is one row, a sentence that lacks only its size: "a is estimated to change y by".
+    reading: str = ""
     origin: Origin = field(kw_only=True)
 
     def derived(self, estimand: str, *facts: Fact, notes: tuple[str, ...] = ()) -> Caption:

@@ -17,6 +17,7 @@ from tmleformula.report.caption import Caption
 from tmleformula.report.flow import loss_facts
 from tmleformula.report.layout import Fact, Lead
 from tmleformula.report.origin import origin_of
+from tmleformula.report.phrases import measure_of, reading
 from tmleformula.report.summary import described_test
 from tmleformula.study.analysis import Analysis
 from tmleformula.study.contract import Part, offered
@@ -36,7 +37,14 @@ def analysis_cov_type(analysis: Analysis) -> str:
 
 def describe(analysis: Analysis, alpha: float) -> Caption:
     part = offered(analysis.design.describe)(analysis, alpha)
-    return _caption(analysis, part, analysis.inference, notes.inference_notes(analysis))
+    caption = _caption(analysis, part, analysis.inference, notes.inference_notes(analysis))
+    sample, estimand = analysis.study.sample, analysis.options.estimand
+    treatment = sample.labels.treatment
+    cause = f"one more unit of {treatment.name}"
+    if treatment.levels:
+        cause = f"{treatment.name} = {treatment.levels[1]}, against {treatment.levels[0]},"
+    measure = part.measure or measure_of(sample, estimand)
+    return replace(caption, reading=reading(cause, measure, estimand))
 
 
 def describe_derived(
@@ -69,7 +77,7 @@ def _caption(
             (("Estimand", part.estimand), ("Covariance type", covariance)),
         ),
         facts=(
-            (Lead("Population"), _population(analysis, part)),
+            (Lead("Estimated"), _population(analysis, part)),
             *part.facts,
             *cross_fitting_facts(analysis.options.learning),
             *sampling_facts(analysis.units),

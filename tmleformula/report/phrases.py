@@ -11,8 +11,9 @@ from tmleformula.report.added import described_additions
 from tmleformula.report.baseline import figure
 from tmleformula.report.layout import Fact
 from tmleformula.report.plots.names import readable
-from tmleformula.sample.record import Labels
+from tmleformula.sample.record import Labels, Sample
 from tmleformula.study.analysis import Analysis
+from tmleformula.study.estimands import Estimand
 
 _MAX_TERMS = 40
 _MAX_GROUPS = 6
@@ -40,6 +41,19 @@ def model_kind(analysis: Analysis, nuisance: str) -> str:
 def described_outcome(analysis: Analysis) -> str:
     sample = analysis.study.sample
     return f"{sample.labels.outcome} ({'binary' if sample.is_binary else 'continuous'})"
+
+
+def measure_of(sample: Sample, estimand: Estimand) -> str:
+    """Such as "the mean of y"."""
+    kind = "odds" if estimand.name == "or" else "chance" if sample.is_binary else "mean"
+    return f"the {kind} of {sample.labels.outcome}"
+
+
+def reading(cause: str, measure: str, estimand: Estimand) -> str:
+    """For `Caption.reading`."""
+    if not (estimand.is_ratio or estimand.is_difference):
+        return ""
+    return f"{cause} is estimated to {'multiply' if estimand.is_ratio else 'change'} {measure} by"
 
 
 def observed_facts(analysis: Analysis) -> Iterator[Fact]:

@@ -58,6 +58,11 @@ def summarise(inference: Inference, caption: Caption, alpha: float, *, details: 
         (("Estimand", caption.estimand), ("Covariance type", caption.cov_type)),
     )
     facts = (*caption.facts, *_interval_facts(inference, caption))
+    if caption.reading and len(rows) == 1:
+        size, (low, high) = rows[0][1], rows[0][5:7]
+        limits = "unbounded" if "inf" in low + high else f"{low} to {high}"
+        interval = f"{100 * (1 - alpha):g}% interval: {limits}"
+        facts += ((Lead("Result"), f"{caption.reading} {size} ({interval})"),)
     hidden = Lead if details else Lead | Detail
     return Summary(
         title=caption.title,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, cast
 
@@ -17,11 +17,9 @@ from tmleformula.formula.factors import Categories, categories
 from tmleformula.formula.parse import read_terms
 from tmleformula.formula.roles import ARM
 from tmleformula.formula.terms import label
-from tmleformula.sample import checks
 from tmleformula.sample.build import Study
-from tmleformula.sample.columns import level_name, read_column
-from tmleformula.sample.covariates import covariate_table
-from tmleformula.sample.rows import check_finite, find_gaps
+from tmleformula.sample.columns import level_name
+from tmleformula.sample.covariates import NewColumns
 
 MOST_LEVELS = 30
 _MOST_BLOCKS = 8  # With more, they are sites or pairs, and describe no one.
@@ -97,18 +95,11 @@ def _read(study: Study, factor: Expression, scope: Scope, *, is_new: bool = True
     covariates, rows = study.covariates, study.sample.units.positions
     if (name := factor.bare_column()) is not None:  # A gap is counted, and never filled.
         factor = Expression.of_column(name)
-    new = [name for name in factor.columns if name not in covariates.columns]
-    columns = {**covariates.columns, **(covariates.whole.columns(new) if new else {})}
-    reads = {name: read_column(columns[name].iloc[rows], name) for name in factor.columns}
-    gaps: Sequence[Array] = [np.zeros(len(rows), bool), *find_gaps([factor], reads, scope).values()]
+    columns = NewColumns.of(covariates, [factor], rows, scope)
+    gaps: Sequence[Array] = [np.zeros(len(rows), bool), *columns.gaps().values()]
     if not (is_known := ~np.logical_or.reduce(gaps)).any():
         raise DataError(f"{factor.label} is missing in every row that the analysis uses.")
-    table = covariate_table(
-        replace(covariates, columns=columns), [factor], rows[is_known], scope, checks_text=is_new
-    )
-    for name in (name for name in new if reads[name].may_be_infinite):
-        check_finite(table.columns[name], name)
-    checks.check_measurements([factor] * is_new, table, reads)
+    table = columns.table(rows[is_known], is_checked=not is_new)
     found = Evaluator(factor).factor(table)
     if not isinstance(found, Categories):
         if len(found.columns) > 1:

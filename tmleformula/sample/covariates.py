@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,9 @@ from tmleformula.formula.matrix import DesignBuilder
 from tmleformula.formula.parse import read_terms
 from tmleformula.formula.table import Table, Values
 from tmleformula.formula.terms import columns_of
-from tmleformula.sample import source, text
-from tmleformula.sample.columns import gappy_integers, read_column
-from tmleformula.sample.rows import find_gaps, tally
+from tmleformula.sample import checks, source, text
+from tmleformula.sample.columns import Read, gappy_integers, read_column
+from tmleformula.sample.rows import check_finite, find_gaps, tally
 
 
 class WholeTable:
@@ -70,6 +70,41 @@ def covariate_design(
     table = covariate_table(covariates, factors, rows, scope)
     text.check_covariate_ids(table, factors)
     return DesignBuilder(table, np.zeros(0, int), 0, for_glm=True).design(terms)
+
+
+@dataclass(frozen=True)
+class NewColumns:
+    """What some terms read on an analysis's rows, where the call may not have named it."""
+
+    covariates: Covariates  # With those columns.
+    factors: Sequence[Expression]
+    scope: Scope
+    reads: Mapping[str, Read]
+    new: Sequence[str]
+
+    @staticmethod
+    def of(
+        covariates: Covariates, factors: Sequence[Expression], rows: Array, scope: Scope
+    ) -> NewColumns:
+        names = columns_of((*factors,))
+        new = [name for name in names if name not in covariates.columns]
+        columns = {**covariates.columns, **(covariates.whole.columns(new) if new else {})}
+        reads = {name: read_column(columns[name].iloc[rows], name) for name in names}
+        return NewColumns(replace(covariates, columns=columns), factors, scope, reads, new)
+
+    def gaps(self) -> Mapping[str, Array]:
+        return find_gaps(self.factors, self.reads, self.scope)
+
+    def table(self, rows: Array, *, is_checked: bool = False) -> Table:
+        """On rows without gaps. `is_checked` says that the call has checked these factors."""
+        table = covariate_table(
+            self.covariates, self.factors, rows, self.scope, checks_text=not is_checked
+        )
+        for name in (name for name in self.new if self.reads[name].may_be_infinite):
+            check_finite(table.columns[name], name)
+        if not is_checked:
+            checks.check_measurements(self.factors, table, self.reads)
+        return table
 
 
 def covariate_values(covariates: Covariates, name: str, rows: Array | None) -> Values:

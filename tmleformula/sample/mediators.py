@@ -18,10 +18,9 @@ from tmleformula.formula.parse import read_terms
 from tmleformula.formula.terms import Term, columns_of, label
 from tmleformula.sample import checks, text
 from tmleformula.sample.build import Study
-from tmleformula.sample.columns import read_column
-from tmleformula.sample.covariates import covariate_table
+from tmleformula.sample.covariates import NewColumns
 from tmleformula.sample.record import Sample
-from tmleformula.sample.rows import check_finite, find_gaps, tally
+from tmleformula.sample.rows import tally
 
 
 @dataclass(frozen=True)
@@ -42,10 +41,8 @@ def read_mediators(study: Study, right_side: str, caller: Mapping[str, Any]) -> 
             f"Filling a mediator, as {imputed[0]} does, would weaken its effect. Remove impute(), "
             "and the rows that lack it are dropped."
         )
-    new = [name for name in columns_of((*factors,)) if name not in covariates.columns]
-    columns = {**covariates.columns, **covariates.whole.columns(new)}
-    reads = {name: read_column(columns[name].iloc[rows], name) for name in columns_of((*factors,))}
-    if gaps := find_gaps(factors, reads, scope):
+    columns = NewColumns.of(covariates, factors, rows, scope)
+    if gaps := columns.gaps():
         if study.missing == "raise":
             raise DataError(f'Values are missing, and missing="raise": {tally(gaps)}.')
         kept = np.flatnonzero(~np.logical_or.reduce(list(gaps.values())))
@@ -62,11 +59,8 @@ def read_mediators(study: Study, right_side: str, caller: Mapping[str, Any]) -> 
             ),
             rows[kept],
         )
-    table = covariate_table(replace(covariates, columns=columns), factors, rows, scope)
-    for name in (name for name in new if reads[name].may_be_infinite):
-        check_finite(table.columns[name], name)
+    table = columns.table(rows)
     text.check_covariate_ids(table, factors)
-    checks.check_measurements(factors, table, reads)
     study = replace(study, notes=(*study.notes, *checks.covariate_notes(table, factors)))
     design = DesignBuilder(table, np.zeros(0, int), 0, for_glm=True).design(terms)
     return Mediators(study, design, tuple(map(label, terms)))

@@ -94,6 +94,7 @@ class Part:
     facts: tuple[tuple[str, str], ...]
     notes: tuple[str, ...] = ()
     compares_groups: bool = True  # Whether the summary tests that all subgroups' rows are equal.
+    measure: str = ""  # What the effect is a change in, if not in the outcome's mean or chance.
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from tmleformula.inference.units import Units
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.sample.record import Sample
 
+CHANGE_IN = "change in "  # Begins the name of a covariate's change since the base period.
 SPARE_ROWS = 2  # An outcome model needs residuals, and so more rows than coefficients.
 _ROUNDING = 1e-6  # A share of a column's size that is no change, as for an age kept in float32.
 
@@ -84,7 +85,7 @@ def _for_cell(
             earlier = values[compared.rows]
             change = values[compared.later] - earlier
             if np.ptp(change) > _ROUNDING * (np.ptp(earlier) + abs(column.centre)):
-                name = f"change in {column.name}"
+                name = CHANGE_IN + column.name
                 changes[Column(name, name, sources=(column.term, *column.sources))] = change
     if changes:
         own = own.with_shared(np.array(list(changes.values())), list(changes))

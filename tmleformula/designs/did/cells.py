@@ -11,7 +11,7 @@ import numpy as np
 
 from tmleformula.arrays import Array
 from tmleformula.designs.did.cell_models import estimated, fit_cell
-from tmleformula.designs.did.cell_samples import SPARE_ROWS, Plan, cell_sample
+from tmleformula.designs.did.cell_samples import CHANGE_IN, SPARE_ROWS, Plan, cell_sample
 from tmleformula.designs.did.lone_units import Lone, find_lone
 from tmleformula.designs.did.panel.record import Panel
 from tmleformula.designs.did.regular import as_regular, regular_effect
@@ -180,7 +180,7 @@ def run_cells(
             twin = estimated(twin) if estimates else twin
         except TMLEError as error:
             advice = ""
-            if "change in " in str(error):
+            if CHANGE_IN in str(error):
                 advice = " A covariate x that the treatment moves can be frozen, as baseline(x)."
             raise type(error)(f"This arose for {plan.described(panel)}. {error}{advice}") from None
         yield CellRun(twin, levels)

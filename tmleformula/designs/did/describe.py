@@ -18,6 +18,7 @@ from tmleformula.report.added import described_additions
 from tmleformula.report.caption import Caption, Origin
 from tmleformula.report.layout import Detail, Fact, Lead
 from tmleformula.report.origin import counted_clusters, fixed_effects, recorded_call
+from tmleformula.report.phrases import measure_of, reading
 
 TITLE = "Difference-in-Differences by TMLE"
 _MAX_MODEL_CHARACTERS = 500
@@ -52,6 +53,7 @@ def _origin(analysis: DidAnalysis, units: Units) -> Origin:
 def full_caption(analysis: DidAnalysis, by_group: Sequence[DidAnalysis]) -> Caption:
     """One subgroup's facts and notes, under the heading of them all."""
     panel, brief, labels = analysis.panel, brief_caption(by_group), analysis.panel.rows.labels
+    estimand = analysis.options.estimand
     weighted = "" if labels.weights is None else f", weighted by {labels.weights}"
     treated = "eligible " * bool(panel.triple) + ("rows" if panel.grid is None else "unit-periods")
     n_treated = sum(
@@ -73,7 +75,7 @@ def full_caption(analysis: DidAnalysis, by_group: Sequence[DidAnalysis]) -> Capt
             (("Estimand", brief.estimand), ("Covariance type", brief.cov_type)),
         ),
         facts=(
-            (Lead("Population"), f"average effect over the treated {treated}{weighted}"),
+            (Lead("Estimated"), f"average effect over the treated {treated}{weighted}"),
             *_layout_facts(analysis),
             *_model_facts(analysis),
             *describe.sampling_facts(analysis.units),
@@ -81,14 +83,14 @@ def full_caption(analysis: DidAnalysis, by_group: Sequence[DidAnalysis]) -> Capt
         ),
         notes=all_notes(analysis),
         title=TITLE,
+        reading=reading("the treatment", measure_of(panel.rows, estimand), estimand),
         origin=brief.origin,
     )
 
 
 def base_fact(analysis: DidAnalysis) -> Fact:
-    return Detail(
-        "Base period"
-    ), f"event time {-1 - analysis.anticipation}, for earlier periods too"
+    text = f"event time {-1 - analysis.anticipation}, for earlier periods too"
+    return Detail("Base period"), text
 
 
 def _layout_facts(analysis: DidAnalysis) -> Iterator[Fact]:

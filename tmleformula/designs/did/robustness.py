@@ -33,7 +33,7 @@ def robustness(
     checks = [
         *refits.estimators(result.compare(alpha), result),
         *refits.models(refitter, panel.roles),
-        *refits.without_each_cluster(refitter, result, unit, panel.index),
+        *refits.without_each_cluster(refitter, result, result._inference, unit, panel.index),
         *refits.without_each_covariate(refitter, panel.roles, result),
         *refitter.checks(_TRENDS, [others, earlier]),
     ]

@@ -72,7 +72,7 @@ def describe(analysis: Analysis, inference: FromInfluence) -> Caption:
     since = f" from {cohort.when(0)} on" if cohort.first else ""
     facts = (
         (
-            Lead("Population"),
+            Lead("Estimated"),
             f"{what}, had {who} followed each strategy{since}",
         ),
         ("Strategies", _strategies(cohort)),

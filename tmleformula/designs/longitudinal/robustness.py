@@ -23,7 +23,7 @@ def robustness(result: Any, analysis: Analysis, alpha: float, n_jobs: int | None
         *refits.estimators(result.compare(alpha), result),
         *refits.models(refitter, roles),
         *refitter.checks("Models", [Change(f"A history of {depth}", {"history": depth})]),
-        *refits.without_each_cluster(refitter, result, unit, unit[1]),
+        *refits.without_each_cluster(refitter, result, result._inference, unit, unit[1]),
         *refits.without_each_covariate(refitter, roles, result),
     ]
     return tabulated(result, checks, alpha)

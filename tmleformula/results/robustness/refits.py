@@ -16,8 +16,8 @@ from tmleformula.formula.quoting import code_of_term
 from tmleformula.formula.roles import ARM, Roles
 from tmleformula.formula.terms import Term, columns_of
 from tmleformula.inference.estimate import Estimate
-from tmleformula.inference.joining import WithNoise
-from tmleformula.inference.sources import FromInfluence
+from tmleformula.inference.intervals import Inference
+from tmleformula.inference.joining import estimates_of
 from tmleformula.parallel import parallel_map
 from tmleformula.results.estimates import Estimates
 from tmleformula.results.outcomes import SeveralOutcomes
@@ -123,11 +123,15 @@ def without_each_covariate(refitter: Refitter, roles: Roles, result: Estimates) 
 def without_each_cluster(
     refitter: Refitter,
     result: Estimates,
+    analytic: Inference,
     unit: tuple[str, pd.Index[Any]] | None,
     index: pd.Index[Any],
 ) -> list[Check]:
-    """`unit` is a panel's column of units, with their labels. Else `index` is that of the rows."""
-    estimate, call = _measured(result), refitter.call
+    """`analytic` has the influence values that pick the clusters.
+
+    `unit` is a panel's column of units, with their labels. Else `index` is that of the rows.
+    """
+    estimate, call = estimates_of(analytic)[0], refitter.call
     units, changes = estimate.units, []
     way = next(iter(units.design.clusters), None)
     codes = units.positions if way is None else way.codes[units.positions]
@@ -141,14 +145,6 @@ def without_each_cluster(
         changes.append(change)
     kind = "cluster" if way else "unit" if unit else "row"
     return _range(refitter.checks(f"Leaving out one {kind}", changes), result)
-
-
-def _measured(result: Any) -> Estimate:
-    analysis = getattr(result, "_analysis", None)
-    inference = result._inference if analysis is None else analysis.analytic
-    inference = inference.measured if isinstance(inference, WithNoise) else inference
-    assert isinstance(inference, FromInfluence)
-    return inference.repeats[0]
 
 
 def _picked(estimate: Estimate, codes: Array) -> list[int]:

@@ -25,7 +25,7 @@ def robustness(result: Any, analysis: Analysis, alpha: float, n_jobs: int | None
     checks = [
         *refits.estimators(result.compare(alpha), result),
         *refits.models(refitter, study.roles),
-        *refits.without_each_cluster(refitter, result, None, study.index),
+        *refits.without_each_cluster(refitter, result, analysis.analytic, None, study.index),
         *refits.without_each_covariate(refitter, study.roles, result),
     ]
     if study.sample.uptake is not None:
