@@ -1,6 +1,8 @@
 """The reference's table of designs and options is true, and options combine without accident."""
 
 import pickle
+from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
-from tests.data import simulated
+from tests.data import assert_same, simulated
 from tmleformula import DiDResult, TMLEError, pool, tmle, tmle_did
 
 pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
@@ -50,11 +52,12 @@ OPTIONS = {
     "`by`": {"by": "b"},
     "Ratios and means": {"estimand": "rr"},
     "One arm's `population`": {"population": 1},
-    "The overlap `population`": {"population": "overlap"},
+    "Overlap `population`": {"population": "overlap"},
     "`randomized`": {"randomized": "stratum"},
     "`trim`": {"trim": 0.15},
     '`missing="model"`': {"missing": "model"},
 }
+IN_THE_FORMULA = ("Several outcomes", "`impute()`")
 METHODS = {
     "`pool`": lambda result: pool([result, result]).summary_frame(),
     "`bootstrap()`": lambda result: result.bootstrap(4).summary_frame(),
@@ -77,9 +80,9 @@ METHODS = {
 }
 
 
-def analyse(design, features):
+def analyse(design, features, **options):
     outcome, treatment = DESIGNS[design]
-    options = {key: value for name in features for key, value in OPTIONS.get(name, {}).items()}
+    options |= {key: value for name in features for key, value in OPTIONS.get(name, {}).items()}
     if design == "`Surv()`":
         options["times"] = 7
         options |= {"learner": "super"} if "learner" in options else {}
@@ -93,33 +96,70 @@ def analyse(design, features):
     return tmle(formula, data, **options)
 
 
-def documented():
+def documented_reasons():
+    """For each design and feature that do not combine, the words that the page stresses."""
     page = (Path(__file__).parent.parent / "docs" / "reference.md").read_text("utf-8")
     lines = page.partition("## Designs and options")[2].partition("\n## ")[0].splitlines()
-    header, _, *rows = ([c.strip() for c in line.split("|")[1:-1]] for line in lines if "|" in line)
-    assert header[1:] == list(DESIGNS)
-    return [(d, row[0], cell) for row in rows for d, cell in zip(DESIGNS, row[1:], strict=True)]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if "|" in line]
+    return {
+        pair: reason.split("*")[1]
+        for designs, features, reason in rows[2:]
+        for pair in product(designs.split(", "), features.split(", "))
+    }
 
 
-def numbers_of(design, feature):
-    assert feature in {*OPTIONS, *METHODS, "Several outcomes", "`impute()`"}
-    result = analyse(design, [feature])
-    return METHODS[feature](result) if feature in METHODS else result.summary_frame()
+REASONS = documented_reasons()
+ONLY_THE_ERROR = ("`cluster`", "Two-way `cluster`", "`vcov`")
+ANOTHER_QUESTION = ("`by`", "Ratios and means", "Several outcomes")
 
 
-@pytest.mark.parametrize(("design", "feature", "cell"), documented())
-def test_each_cell_works_or_gives_its_reason(design, feature, cell):
-    if cell == "yes":
-        assert np.isfinite(numbers_of(design, feature)).all(axis=None)
+@cache
+def plain(design):
+    return analyse(design, [])
+
+
+def allowed(features):
+    return [pair for pair in product(DESIGNS, features) if pair not in REASONS]
+
+
+@pytest.mark.parametrize(("design", "feature"), REASONS)
+def test_each_exception_gives_the_pages_reason(design, feature):
+    assert feature in {*OPTIONS, *METHODS}
+    with pytest.raises(TMLEError, match=f"(?i){REASONS[design, feature]}"):
+        METHODS.get(feature, str)(analyse(design, [feature]))
+
+
+@pytest.mark.parametrize(("design", "option"), allowed([*OPTIONS, *IN_THE_FORMULA]))
+def test_every_other_option_has_its_effect(design, option):
+    found, without = analyse(design, [option]), plain(design)
+    assert np.isfinite(found.summary_frame()).all(axis=None)
+    if option == "Several outcomes" and design != "`Surv()`":
+        assert_same(found["y"], without)
+    elif option in ONLY_THE_ERROR and (design != "Several instruments" or option == "`vcov`"):
+        # Clusters also bear on the checks, and on the index of several instruments.
+        found, without = (analyse(design, own, learner="glm") for own in ([option], []))
+        assert np.allclose(found.params, without.params, rtol=1e-9)
+        assert not np.allclose(found.bse, without.bse, rtol=1e-6)
     else:
-        with pytest.raises(TMLEError, match=r"\w+ \w+ \w+"):
-            numbers_of(design, feature)
+        assert abs(found.params.sum() - without.params.sum()) > 1e-6
+        if option not in ANOTHER_QUESTION:
+            assert (abs(found.params - without.params) < 3 * found.bse).all()
+
+
+@pytest.mark.parametrize(("design", "method"), allowed(METHODS))
+def test_every_other_method_gives_estimates_within_their_limits(design, method):
+    table = pd.DataFrame(METHODS[method](plain(design)))
+    assert table.size
+    assert np.isfinite(table).all(axis=None)
+    if "conf_low" in table and method != "`bootstrap()`":  # Four resamples may all lie on one side.
+        assert table.estimate.between(table.conf_low, table.conf_high).all()
+        assert (table.conf_low < table.conf_high).all()
 
 
 @settings(max_examples=70)
 @given(
     st.sampled_from(list(DESIGNS)),
-    st.lists(st.sampled_from([*OPTIONS, "Several outcomes", "`impute()`"]), min_size=2, max_size=4),
+    st.lists(st.sampled_from([*OPTIONS, *IN_THE_FORMULA]), min_size=2, max_size=4),
     st.sampled_from(list(METHODS)),
 )
 def test_drawn_combinations_give_finite_numbers_or_our_error(design, features, method):

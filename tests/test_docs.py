@@ -1,6 +1,7 @@
 """The manual: its examples run and print what it shows, its links work, and it is complete."""
 
 import contextlib
+import importlib
 import inspect
 import io
 import re
@@ -16,7 +17,7 @@ import tmleformula
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```\n)?", re.S)
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +64,15 @@ def test_the_reference_has_every_public_name():
         if inspect.isclass(public):
             names += [name for name in vars(public) if not name.startswith("_")]
     assert [name for name in names if not re.search(rf"`{name}\b", reference)] == []
+
+
+def test_the_thresholds_are_the_codes():
+    page = (ROOT / "docs" / "method" / "thresholds.md").read_text("utf-8")
+    rows = re.findall(r"([\d.,]+) \| \[`(\w+)`\]\(\.\./\.\./(.+)\.py\)", page)
+    assert len(rows) == page.count("\n| ") - 1
+    for value, name, path in rows:
+        constant = getattr(importlib.import_module(path.replace("/", ".")), name)
+        assert float(value.replace(",", "")) == pytest.approx(constant, rel=0.002), name
 
 
 def test_quickstart(capsys):

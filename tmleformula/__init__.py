@@ -20,7 +20,7 @@ from tmleformula.results.tables import table_stats
 from tmleformula.results.tmle import TMLEResult
 from tmleformula.results.trials import RandomizationTest
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "DataError",

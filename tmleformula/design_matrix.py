@@ -1,8 +1,4 @@
-"""The design matrix, and the few products that are ever taken with it.
-
-A dense part of a design has the shape (columns, rows). Sums over rows avoid a plain `@`, which
-keeps other threads waiting when its result is small.
-"""
+"""The design matrix, and the few products that are ever taken with it."""
 
 from __future__ import annotations
 
@@ -10,20 +6,30 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import Any, TypeAlias, cast
+from typing import cast
 
 import numpy as np
 
 from tmleformula.arrays import (
-    BLOCK_ROWS,
     Array,
     Output,
     Selection,
-    blocks,
     map_blocks,
     rows_in_cache,
     sum_blocks,
-    take_rows,
+)
+from tmleformula.design_parts import (
+    MIN_BLOCK_ROWS,
+    Part,
+    Sparse,
+    as_dense,
+    bilinear,
+    cross,
+    dot,
+    rows_of,
+    shared_products,
+    spans_of,
+    tdot,
 )
 
 MAX_COLUMNS = 5000
@@ -31,23 +37,7 @@ MAX_DENSE_LEVELS = 24  # With more, a factor's indicators are faster as one code
 _MOST_BESIDE_A_FACTOR = 200  # Columns of other factors. With more, fits eliminate those too.
 
 _MAX_BLOCK_VALUES = 2**21  # In a block's dense columns: 16 MB.
-_MIN_BLOCK_ROWS = 1024  # With fewer, adding to a wide Gram matrix costs more than the rows do.
 _BLOCK_ROWS_PER_LEVEL = 2  # Likewise for the sums in each level of a factor.
-_CACHED_VALUES = 2**16  # So many, and as many products, fit in a core's own cache.
-_STRIPS, _FEW_COLUMNS = 64, 7  # numpy lets other threads run if a result has over 500 values.
-
-
-@dataclass(frozen=True)
-class Sparse:
-    """Columns of which each row uses one, as those of a factor with many levels."""
-
-    codes: Array
-    values: Array
-    width: int
-    is_factor: bool = False  # Whether they are indicators, and not slopes.
-
-
-Part: TypeAlias = Array | Sparse
 
 
 @dataclass(frozen=True)
@@ -116,7 +106,7 @@ class Design:
             return self  # As a small sample's only block is.
 
         def taken(parts: Sequence[Part]) -> tuple[Part, ...]:
-            return tuple([_take(part, rows) for part in parts])
+            return tuple([rows_of(part, rows) for part in parts])
 
         arms = tuple([taken(parts) for parts in self.arms])
         return Design(self.columns, taken(self.shared), taken(self.varying), arms)
@@ -124,7 +114,7 @@ class Design:
     @cached_property
     def level_columns(self) -> tuple[slice, ...]:
         """Those of each sparse part that fits eliminate, the widest first."""
-        return tuple(_spans(self.shared)[place] for place in self._eliminated)
+        return tuple(spans_of(self.shared)[place] for place in self._eliminated)
 
     @property
     def factors(self) -> list[Sparse]:
@@ -138,7 +128,7 @@ class Design:
     def without_factors(self) -> Design:
         columns, shared = self.columns, self.shared
         for place in sorted(self._eliminated, reverse=True):
-            span = _spans(self.shared)[place]
+            span = spans_of(self.shared)[place]
             columns = columns[: span.start] + columns[span.stop :]
             shared = shared[:place] + shared[place + 1 :]
         return Design(columns, shared, self.varying, self.arms) if self._eliminated else self
@@ -155,12 +145,10 @@ class Design:
         sparse = [part.width for part in self.parts if isinstance(part, Sparse)]
         levels, dense = self.n_levels or max(sparse, default=0), self.width - sum(sparse)
         crossed = levels * (sum(sparse) - levels)
-        fitting = max(_MIN_BLOCK_ROWS, min(BLOCK_ROWS, _MAX_BLOCK_VALUES // dense))
-        fitting = max(
-            min(fitting, rows_in_cache(values_per_row)),
-            min(crossed, _MAX_BLOCK_VALUES // max(dense, values_per_row)),
-        )
-        return max(fitting, _BLOCK_ROWS_PER_LEVEL * levels)
+        fitting = max(MIN_BLOCK_ROWS, _MAX_BLOCK_VALUES // dense)
+        for_crossed = min(crossed, _MAX_BLOCK_VALUES // max(dense, values_per_row))
+        for_sums = max(for_crossed, _BLOCK_ROWS_PER_LEVEL * levels)
+        return max(min(fitting, rows_in_cache(values_per_row)), for_sums)
 
     def map_blocks(self, work: Callable[[slice, Design], Output]) -> list[Output]:
         """`arrays.map_blocks`, for work on a slice of rows and its part of the design."""
@@ -179,42 +167,42 @@ class Design:
 
     def without_arms(self) -> Design:
         """Only the columns that do not involve the treatment."""
-        return Design(self.columns[: _spans(self.shared)[-1].stop], self.shared)
+        return Design(self.columns[: spans_of(self.shared)[-1].stop], self.shared)
 
     def matrix(self) -> Array:
         """All columns as one dense array, still less their centres."""
-        return np.concatenate([_dense(part) for part in self.parts])
+        return np.concatenate([as_dense(part) for part in self.parts])
 
     def dense_covariates(self) -> Iterator[tuple[Column, Array]]:
         """Each dense column that is the same in every arm, other than the intercept."""
-        for part, span in zip(self.shared, _spans(self.shared), strict=True):
+        for part, span in zip(self.shared, spans_of(self.shared), strict=True):
             if not isinstance(part, Sparse):
                 yield from ((c, v) for c, v in zip(self.columns[span], part, strict=True) if c.term)
 
     def varying_matrix(self) -> Array:
         """As `matrix`, for the last columns: those that involve the treatment."""
-        return np.concatenate([_dense(part) for part in self.varying])
+        return np.concatenate([as_dense(part) for part in self.varying])
 
     def dot(self, coefficients: Array) -> Array:
         """Map coefficients (..., columns) to linear predictors (..., rows)."""
-        return _dot(self.parts, coefficients)
+        return dot(self.parts, coefficients)
 
     def dot_arms(self, coefficients: Array) -> Array:
         """The linear predictor of one vector of coefficients in each arm."""
-        split = _spans(self.shared)[-1].stop
-        common = _dot(self.shared, coefficients[:split])
-        return np.stack([common + _dot(parts, coefficients[split:]) for parts in self.arms])
+        split = spans_of(self.shared)[-1].stop
+        common = dot(self.shared, coefficients[:split])
+        return np.stack([common + dot(parts, coefficients[split:]) for parts in self.arms])
 
     def tdot(self, values: Array) -> Array:
         """Map row values (..., rows) to their sums against each column (..., columns)."""
-        return np.concatenate([_tdot(part, values) for part in self.parts], axis=-1)
+        return np.concatenate([tdot(part, values) for part in self.parts], axis=-1)
 
     def tdot_arms(self, values: Array) -> Array:
         """As `tdot` for values (..., arms, rows), each arm against its own design, summed."""
         in_all = values.sum(axis=-2)
-        sums = [_tdot(part, in_all) for part in self.shared]
+        sums = [tdot(part, in_all) for part in self.shared]
         for versions in zip(*self.arms, strict=True):
-            by_arm = [_tdot(part, values[..., arm, :]) for arm, part in enumerate(versions)]
+            by_arm = [tdot(part, values[..., arm, :]) for arm, part in enumerate(versions)]
             sums.append(np.sum(by_arm, axis=0))
         return np.concatenate(sums, axis=-1)
 
@@ -222,10 +210,10 @@ class Design:
         """X W X' for each diagonal W in (lines, rows): (lines, columns, columns)."""
         gram = np.empty((len(weights), self.width, self.width))
         for (left, i), (right, j) in self._pairs():
-            if (products := _shared_products(left, right, len(weights))) is not None:
+            if (products := shared_products(left, right, len(weights))) is not None:
                 gram[:, i, j] = np.dot(weights, products.T).reshape(gram[:, i, j].shape)
             else:
-                gram[:, i, j] = [_cross(left, right, own) for own in weights]
+                gram[:, i, j] = [cross(left, right, own) for own in weights]
             if i != j:
                 gram[:, j, i] = gram[:, i, j].swapaxes(1, 2)
         return gram
@@ -235,26 +223,26 @@ class Design:
         total = np.zeros((len(symmetric), self.n_rows))
         for (left, i), (right, j) in self._pairs():
             middles = symmetric[:, i, j] * (1 if i == j else 2)
-            if (products := _shared_products(left, right, len(middles))) is not None:
+            if (products := shared_products(left, right, len(middles))) is not None:
                 total += np.dot(middles.reshape(len(middles), -1), products)
             else:
                 for form, middle in zip(total, middles, strict=True):
-                    form += _bilinear(left, middle, right)
+                    form += bilinear(left, middle, right)
         return total
 
     def sum_by_level(self, factor: Sparse, out: Array) -> None:
         """Write each column's products with the factor's columns into `out` (columns, levels)."""
-        for part, span in zip(self.parts, _spans(self.parts), strict=True):
+        for part, span in zip(self.parts, spans_of(self.parts), strict=True):
             if isinstance(part, Sparse):
-                out[span] = _cross(part, factor, np.ones(1))
+                out[span] = cross(part, factor, np.ones(1))
             else:
                 for sums, column in zip(out[span], part, strict=True):
                     sums[:] = np.bincount(factor.codes, column * factor.values, factor.width)
 
     def dot_by_level(self, coefficients: Array, factor: Sparse) -> Array:
         """x' M f for each row x, its row f of the factor, and M (columns, levels)."""
-        pairs = zip(self.parts, _spans(self.parts), strict=True)
-        return np.asarray(sum(_bilinear(part, coefficients[span], factor) for part, span in pairs))
+        pairs = zip(self.parts, spans_of(self.parts), strict=True)
+        return np.asarray(sum(bilinear(part, coefficients[span], factor) for part, span in pairs))
 
     def variances(self) -> Array:
         """Each column's variance over the rows."""
@@ -283,7 +271,7 @@ class Design:
 
     def with_shared(self, part: Part, columns: Sequence[Column]) -> Design:
         """Add columns, after the last that does not involve the treatment."""
-        split = _spans(self.shared)[-1].stop
+        split = spans_of(self.shared)[-1].stop
         named = (*self.columns[:split], *columns, *self.columns[split:])
         return Design(named, (*self.shared, part), self.varying, self.arms)
 
@@ -298,96 +286,9 @@ class Design:
         return Design(named, (*self.shared, new))
 
     def _pairs(self) -> Iterator[tuple[tuple[Part, slice], tuple[Part, slice]]]:
-        return combinations_with_replacement(zip(self.parts, _spans(self.parts), strict=True), 2)
+        return combinations_with_replacement(zip(self.parts, spans_of(self.parts), strict=True), 2)
 
 
 def are_all_eliminated(widths: Sequence[int]) -> bool:
     """Whether fits eliminate each of these sparse factors, and not only the widest."""
     return sum(widths) - max(widths, default=0) > _MOST_BESIDE_A_FACTOR
-
-
-def _spans(parts: Sequence[Part]) -> list[slice]:
-    spans, stop = [], 0
-    for part in parts:
-        start, stop = stop, stop + (part.width if isinstance(part, Sparse) else len(part))
-        spans.append(slice(start, stop))
-    return spans
-
-
-def _take(part: Part, rows: Selection) -> Part:
-    if isinstance(part, Sparse):
-        return Sparse(part.codes[rows], part.values[rows], part.width, part.is_factor)
-    return take_rows(part, rows)
-
-
-def _dense(part: Part) -> Array:
-    if not isinstance(part, Sparse):
-        return part
-    dense = np.zeros((part.width, len(part.codes)))
-    dense[part.codes, np.arange(len(part.codes))] = part.values
-    return dense
-
-
-def _dot(parts: Sequence[Part], coefficients: Array) -> Array:
-    total: Any = 0.0
-    for part, span in zip(parts, _spans(parts), strict=True):
-        if isinstance(part, Sparse):  # `take` would copy a slice of the coefficients.
-            total += coefficients.take(span.start + part.codes, axis=-1) * part.values
-        else:
-            own = coefficients[..., span]
-            total += own * part[0] if len(part) == 1 else own @ part
-    return np.asarray(total)
-
-
-def _tdot(part: Part, values: Array) -> Array:
-    flat = values.reshape(-1, values.shape[-1])
-    if isinstance(part, Sparse):
-        sums = np.array([np.bincount(part.codes, row * part.values, part.width) for row in flat])
-    elif part.shape[1] == BLOCK_ROWS and len(part) > _FEW_COLUMNS:
-        # `np.dot` would first copy the block. One product for each strip makes a large result.
-        sums = (_in_strips(part) @ _in_strips(flat).swapaxes(1, 2)).sum(axis=0).T
-    else:
-        sums = np.dot(part, flat.T).T
-    return sums.reshape(*values.shape[:-1], -1)
-
-
-def _in_strips(block: Array) -> Array:
-    return block.reshape(len(block), _STRIPS, -1).swapaxes(0, 1)
-
-
-def _shared_products(left: Part, right: Part, n_uses: int) -> Array | None:
-    """Each column of one part times each of the other, if that saves work over so many uses."""
-    if isinstance(left, Sparse) or isinstance(right, Sparse) or n_uses <= len(right):
-        return None
-    return np.asarray((left[:, None] * right).reshape(-1, left.shape[1]))
-
-
-def _cross(left: Part, right: Part, weights: Array) -> Array:
-    if isinstance(left, Sparse) and isinstance(right, Sparse):
-        cells = left.codes * right.width + right.codes
-        sums = np.bincount(cells, left.values * right.values * weights, left.width * right.width)
-        return sums.reshape(left.width, right.width)
-    if isinstance(right, Sparse):
-        return _tdot(replace(right, values=right.values * weights), _dense(left))
-    if isinstance(left, Sparse):
-        return _cross(right, left, weights).T
-    if left is right and weights.min() >= 0:
-        rooted = left * np.sqrt(weights)  # A matrix times its own transpose takes half the work.
-        return np.asarray(np.dot(rooted, rooted.T))
-    return _tdot(left, right * weights).T
-
-
-def _bilinear(left: Part, middle: Array, right: Part) -> Array:
-    form: Array
-    if isinstance(left, Sparse):
-        if isinstance(right, Sparse):
-            form = middle[left.codes, right.codes] * left.values * right.values
-        else:
-            form = _bilinear(right, middle.T, left)
-    elif isinstance(right, Sparse):
-        form = np.einsum("ij,ij->j", middle.take(right.codes, axis=1), left) * right.values
-    else:
-        form = np.empty(left.shape[1])
-        for rows in blocks(len(form), max(_CACHED_VALUES // len(left), _MIN_BLOCK_ROWS)):
-            form[rows] = np.einsum("ij,ij->j", _dot([left[:, rows]], middle.T), right[:, rows])
-    return form

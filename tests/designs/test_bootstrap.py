@@ -84,16 +84,16 @@ def test_resamples_keep_the_targeting_that_the_sample_chose():
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "site"}])
 def test_the_copies_of_a_row_share_a_fold(options, monkeypatch):
-    from tmleformula.nuisance import fit
+    from tmleformula.nuisance import fitting
 
     result = as_written("y ~ a | x + C(site)", DATA, folds=3, population="overlap", **options)
-    dealt, assign = [], fit.assign_folds
+    dealt, assign = [], fitting.assign_folds
 
     def recorded(sample, *others):
         dealt.append(pd.Series(assign(sample, *others), sample.outcome))
         return dealt[-1].to_numpy()
 
-    monkeypatch.setattr(fit, "assign_folds", recorded)
+    monkeypatch.setattr(fitting, "assign_folds", recorded)
     result.bootstrap(3)
     assert len(dealt) == 3
     for folds in dealt:  # No two of the table's rows have the same outcome.

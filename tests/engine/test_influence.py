@@ -35,7 +35,7 @@ def test_influence_gives_the_standard_error(options):
 
 
 def test_hc3_by_hand():
-    """The steps of docs/method.md, for the weighted fluctuation, from statsmodels' fits."""
+    """The steps of method/inference.md, for the weighted fluctuation, from statsmodels' fits."""
     options = {"fluctuation": "weighted", "propensity_bound": 0}
     result, n = as_written("event ~ a | x + z", DATA, estimand="means", **options), len(DATA)
     covariates, a, y = sm.add_constant(DATA[["x", "z"]]), DATA.a.to_numpy(), DATA.event.to_numpy()

@@ -11,7 +11,7 @@ from pytest import approx
 
 from tests.data import assert_same, simulated
 from tmleformula import FormulaError, tmle
-from tmleformula.design_matrix import Sparse
+from tmleformula.design_parts import Sparse
 from tmleformula.formula.matrix import DesignBuilder
 from tmleformula.formula.terms import label
 from tmleformula.sample.settle import Request, settle

@@ -11,7 +11,8 @@ from pytest import approx
 
 from tests.data import as_written, assert_same, expit, simulated
 from tmleformula import DataError
-from tmleformula.design_matrix import Column, Design, Sparse
+from tmleformula.design_matrix import Column, Design
+from tmleformula.design_parts import Sparse
 from tmleformula.formula import matrix
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.families import Binomial, Gaussian, Multinomial

@@ -8,7 +8,8 @@ from pytest import approx
 
 from tests.data import simulated
 from tmleformula import TMLEError, tmle
-from tmleformula.design_matrix import Column, Design, Sparse
+from tmleformula.design_matrix import Column, Design
+from tmleformula.design_parts import Sparse
 from tmleformula.nuisance.basis import find_basis
 from tmleformula.nuisance.families import Multinomial, from_statsmodels
 from tmleformula.nuisance.glm import fit_glm, leverage

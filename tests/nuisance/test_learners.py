@@ -273,13 +273,13 @@ def test_a_failing_learner_is_left_out_with_a_note():
 
 
 def test_repeats_give_the_median(monkeypatch):
-    from tmleformula.nuisance import fit
+    from tmleformula.nuisance import fitting
 
-    splits, assign = [], fit.assign_folds
-    monkeypatch.setattr(fit, "assign_folds", lambda *a: splits.append(assign(*a)) or splits[-1])
+    splits, assign = [], fitting.assign_folds
+    monkeypatch.setattr(fitting, "assign_folds", lambda *a: splits.append(assign(*a)) or splits[-1])
     formula = "y ~ arm | x + z"
     result = as_written(formula, DATA, folds=3, repeats=3)
-    monkeypatch.setattr(fit, "assign_folds", lambda *_: splits.pop())
+    monkeypatch.setattr(fitting, "assign_folds", lambda *_: splits.pop())
     singles = [as_written(formula, DATA, folds=3) for _ in range(3)]
     for combination in ([1, 0], [0, 1], [1, -1]):
         estimates, errors = np.array([numbers(one.t_test(combination)) for one in singles]).T

@@ -9,7 +9,7 @@ from pytest import approx
 
 from tests.data import assert_same, numbers, simulated
 from tmleformula import DataError, OverlapWarning, TMLEError, tmle
-from tmleformula.nuisance import fit
+from tmleformula.nuisance import fitting
 
 pytestmark = pytest.mark.filterwarnings("ignore::tmleformula.OverlapWarning")
 
@@ -57,8 +57,8 @@ def test_each_outcome_is_its_own_call(outcomes, treatment, options):
 
 
 def test_outcomes_on_the_same_rows_share_the_propensity(monkeypatch):
-    fitted, fit_glm = [], fit.fit_glm
-    monkeypatch.setattr(fit, "fit_glm", lambda t, *b: fitted.append(t.name) or fit_glm(t, *b))
+    fitted, fit_glm = [], fitting.fit_glm
+    monkeypatch.setattr(fitting, "fit_glm", lambda t, *b: fitted.append(t.name) or fit_glm(t, *b))
     tmle("y + event + count + gappy ~ a | x", DATA, learner="glm")
     assert (fitted.count("treatment"), fitted.count("outcome")) == (2, 4)
 

@@ -1,1 +1,1 @@
-"""Standard errors for any estimator that is written as equations. See "The engine" in method.md."""
+"""Standard errors for any estimator that is written as equations. See docs/method/inference.md."""

@@ -1,4 +1,4 @@
-"""One sequence of regressions. See "A sequence of regressions" in docs/method.md.
+"""One sequence of regressions. See docs/method/sequences.md.
 
 It estimates the mean outcome under a strategy that acts in the stages t = 1, ..., T.
 """

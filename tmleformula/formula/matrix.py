@@ -11,7 +11,8 @@ from itertools import product
 import numpy as np
 
 from tmleformula.arrays import Array, map_blocks
-from tmleformula.design_matrix import MAX_COLUMNS, MAX_DENSE_LEVELS, Column, Design, Part, Sparse
+from tmleformula.design_matrix import MAX_COLUMNS, MAX_DENSE_LEVELS, Column, Design
+from tmleformula.design_parts import Part, Sparse
 from tmleformula.errors import FormulaError, TMLEError, shortened
 from tmleformula.formula.coding import Coding, Product, coding, full_rank_products
 from tmleformula.formula.contrasts import are_indicators

@@ -20,7 +20,7 @@ _SPARSE_BELOW = 0.25  # The share of the rows that a joined estimate rests on, o
 
 
 class Rule(Enum):
-    """How an estimate's interval and test are made. See "Intervals and tests" in method.md."""
+    """How an estimate's interval and test are made. See docs/method/inference.md."""
 
     WALD = auto()
     LOG = auto()  # The value is the logarithm of a ratio, and the ratio is reported.

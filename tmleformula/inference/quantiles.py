@@ -1,4 +1,4 @@
-"""Quantiles, and limits for them that are values of the outcome. See docs/method.md."""
+"""Quantiles, and limits for them that are values of the outcome. See docs/method/questions.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Limits for risks that hold with few events, or none. See "Risks" in docs/method.md."""
+"""Limits for risks that hold with few events, or none. See docs/method/inference.md."""
 
 from __future__ import annotations
 

@@ -16,7 +16,8 @@ from scipy.linalg import lapack
 from tmleformula.arrays import Array
 from tmleformula.design_matrix import Design
 from tmleformula.errors import EstimationError
-from tmleformula.nuisance.bordered import Bordered, Inverse, cross_products, information, invert
+from tmleformula.nuisance.bordered import Bordered, cross_products, information
+from tmleformula.nuisance.inverse import Inverse, invert
 from tmleformula.nuisance.links import unidentified
 
 _DOUBTFUL_PIVOT = 1e-6  # The share of a column's sum of squares that earlier ones leave.

@@ -23,7 +23,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tmleformula.arrays import Array, map_in_threads
-from tmleformula.design_matrix import Design, Sparse
+from tmleformula.design_matrix import Design
+from tmleformula.design_parts import Sparse
 from tmleformula.nuisance.bordered import times, with_places
 from tmleformula.nuisance.families import Gaussian
 from tmleformula.nuisance.glm import GLM

@@ -1,6 +1,6 @@
 """The two places where a GLM is penalised: in a training fold, and where events are few.
 
-See "Penalties" in docs/method.md.
+See docs/method/models.md.
 """
 
 from __future__ import annotations

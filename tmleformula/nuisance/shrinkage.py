@@ -1,7 +1,7 @@
 """How far a trial's covariates are shrunk: by as much as the outcome shows them to be noise.
 
 Their slopes are taken as draws from one normal distribution, and the penalty is that which its
-variance implies. See "Trials" in docs/method.md.
+variance implies. See docs/method/trials.md.
 """
 
 from __future__ import annotations

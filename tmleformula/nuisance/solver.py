@@ -8,11 +8,13 @@ from typing import Protocol
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.design_matrix import Design, Sparse
+from tmleformula.design_matrix import Design
+from tmleformula.design_parts import Sparse
 from tmleformula.errors import EstimationError
 from tmleformula.nuisance.basis import Basis
-from tmleformula.nuisance.bordered import Bordered, Inverse, cross_products, information, invert
+from tmleformula.nuisance.bordered import Bordered, cross_products, information
 from tmleformula.nuisance.families import Binomial, Family, Gaussian, Poisson
+from tmleformula.nuisance.inverse import Inverse, invert
 
 _MAX_STEPS = 200
 _MAX_HALVINGS = 120

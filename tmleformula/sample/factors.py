@@ -12,7 +12,8 @@ from itertools import groupby
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.design_matrix import Column, Design, Sparse
+from tmleformula.design_matrix import Column, Design
+from tmleformula.design_parts import Sparse
 
 _GLANCE = 64  # Rows that are enough to rule out most numeric columns.
 

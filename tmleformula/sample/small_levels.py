@@ -1,7 +1,7 @@
 """What changes in the models when a factor's levels have few rows.
 
 Such a level's effect is learned from the very rows that it predicts, and a nonlinear model then
-goes wrong however many levels there are. See "Tiny levels" in docs/method.md. These choices are
+goes wrong however many levels there are. See docs/method/models.md. These choices are
 made once, and resamples keep them.
 """
 
@@ -13,7 +13,8 @@ from functools import reduce
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.design_matrix import Column, Design, Sparse
+from tmleformula.design_matrix import Column, Design
+from tmleformula.design_parts import Sparse
 from tmleformula.sample.factors import Factor, find_factors
 from tmleformula.sample.record import Sample
 from tmleformula.sample.without import design_without

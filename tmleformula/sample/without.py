@@ -9,7 +9,8 @@ from itertools import compress
 import numpy as np
 
 from tmleformula.arrays import Array
-from tmleformula.design_matrix import Design, Part, Sparse
+from tmleformula.design_matrix import Design
+from tmleformula.design_parts import Part, Sparse
 from tmleformula.sample.record import Sample
 
 

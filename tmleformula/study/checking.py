@@ -1,6 +1,6 @@
 """Checked models: fit, test for missing terms, add them, and fit again.
 
-See "Checked models" in docs/method.md.
+See docs/method/models.md.
 """
 
 from __future__ import annotations

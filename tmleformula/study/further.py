@@ -12,7 +12,8 @@ from tmleformula.engine.rows import worked_out
 from tmleformula.engine.sequence import Sequenced
 from tmleformula.errors import DataError, TMLEError, listed
 from tmleformula.inference.estimate import Estimate
-from tmleformula.nuisance.fit import Fit, fit_nuisances, split_into_folds
+from tmleformula.nuisance.fit import Fit
+from tmleformula.nuisance.fitting import fit_nuisances, split_into_folds
 from tmleformula.nuisance.library.members import LIBRARY
 from tmleformula.nuisance.task import Task
 from tmleformula.sample.record import Sample

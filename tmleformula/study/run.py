@@ -10,7 +10,8 @@ import numpy as np
 from tmleformula.arrays import blocks
 from tmleformula.errors import DataError, EstimationError, TMLEError, counted
 from tmleformula.inference.estimate import Estimate, Rule, stack
-from tmleformula.nuisance.fit import Fits, Nuisances, fit_nuisances, split_into_folds
+from tmleformula.nuisance.fit import Fits, Nuisances
+from tmleformula.nuisance.fitting import fit_nuisances, split_into_folds
 from tmleformula.nuisance.tasks import model_treatment
 from tmleformula.sample.cells import MIN_ARM_ROWS, check_arms, check_clusters
 from tmleformula.sample.record import Sample

@@ -21,7 +21,7 @@ from tmleformula.engine.estimates import influence
 from tmleformula.errors import TMLEError
 from tmleformula.inference.estimate import Estimate
 from tmleformula.inference.sources import infer
-from tmleformula.nuisance.fit import fit_nuisances
+from tmleformula.nuisance.fitting import fit_nuisances
 from tmleformula.nuisance.library.members import LIBRARY
 from tmleformula.sample.record import Sample
 from tmleformula.sample.without import without_terms

@@ -1,6 +1,6 @@
 """The part of a population that the weights cannot represent, where the outcome model is alone.
 
-See "Allowing for extrapolation" in docs/method.md.
+See docs/method.md.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The effect that runs through some mediators, and the rest. See "Mediation" in docs/method.md."""
+"""The effect that runs through some mediators, and the rest. See docs/method/questions.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Each arm's quantiles in the result's population. See "Quantiles" in docs/method.md."""
+"""Each arm's quantiles in the result's population. See docs/method/questions.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The mean outcome when a rule gives each row its arm. See "Strategies" in docs/method.md."""
+"""The mean outcome when a rule gives each row its arm. See docs/method/questions.md."""
 
 from __future__ import annotations
 

@@ -11,7 +11,8 @@ from tmleformula.design_matrix import Design
 from tmleformula.designs.did.two_by_two import MIN_PER_COEFFICIENT, TWO_BY_TWO
 from tmleformula.errors import TMLEError
 from tmleformula.nuisance.basis import find_basis
-from tmleformula.nuisance.fit import Nuisances, fit_nuisances
+from tmleformula.nuisance.fit import Nuisances
+from tmleformula.nuisance.fitting import fit_nuisances
 from tmleformula.sample.cells import arm_clusters
 from tmleformula.sample.record import Sample
 from tmleformula.sample.without import with_columns

@@ -13,7 +13,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tmleformula.arrays import Array, sum_by
-from tmleformula.design_matrix import Column, Design, Sparse
+from tmleformula.design_matrix import Column, Design
+from tmleformula.design_parts import Sparse
 from tmleformula.designs.did.panel.cohorts import UNKNOWN
 from tmleformula.designs.did.panel.record import Panel, is_frozen
 from tmleformula.inference.estimate import Estimate

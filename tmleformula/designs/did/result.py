@@ -18,6 +18,7 @@ from tmleformula.designs.did.analysis import DidAnalysis, event_times, grouped
 from tmleformula.designs.did.bounds import TrendSensitivity, find_trend
 from tmleformula.designs.did.cells import Cell
 from tmleformula.designs.did.comparison import balance_table, compare
+from tmleformula.designs.did.not_offered import NOT_OFFERED, NotOfferedError
 from tmleformula.designs.did.notes import few_units_notes, lone_notes, overlap_warning
 from tmleformula.designs.did.plot import plot_event_study
 from tmleformula.designs.did.pretrends import PretrendTest, pretrend_test
@@ -40,46 +41,6 @@ if TYPE_CHECKING:
 _Value = TypeVar("_Value")
 _Rows: TypeAlias = Mapping[str, Sequence[Cell]]  # The cells that each row of a table averages.
 
-_OF_EACH_CELL = "each cohort and period has its own rows and models. See the summary's notes"
-# What the result of `tmle` has and this one lacks, and why.
-_NOT_OFFERED = {
-    "bootstrap": "a resample can lose a small cohort. The default standard error is a jackknife",
-    "with_estimand": "parallel trends identify only a difference, and only for the treated",
-    "plot_comparison": "the estimators are compared in a table. Use compare()",
-    "influence": "influence values lack the noise of a lone unit. Use cov_params() or t_test()",
-    **dict.fromkeys(
-        ("heterogeneity", "plot_heterogeneity"),
-        "each cell has its own effects. Use by_cohort(), or by=",
-    ),
-    **dict.fromkeys(
-        (
-            "strategies",
-            "dose_response",
-            "plot_dose_response",
-            "quantiles",
-            "plot_quantiles",
-            "mediation",
-        ),
-        "parallel trends identify only a difference in means, for the treated",
-    ),
-    **dict.fromkeys(
-        ("baseline_table", "effect_table", "flow_table", "subgroups"),
-        "its rows are units in periods, and not arms. See the summary, by_cohort() and by=",
-    ),
-    **dict.fromkeys(("randomization_test", "attrition_bounds"), "nothing was assigned at random"),
-    **dict.fromkeys(
-        ("first_stage", "reduced_form", "compliers", "overid_test"), "it has no instrument"
-    ),
-    **dict.fromkeys(("plot_balance", "plot_overlap", "plot_residuals"), _OF_EACH_CELL),
-    **dict.fromkeys(
-        ("predictions", "learner_weights", "outcome_fit", "treatment_fit"), _OF_EACH_CELL
-    ),
-}
-
-
-class NotOfferedError(TMLEError, AttributeError):
-    """A refusal that `hasattr`, and `getattr` with a default, take for a missing attribute."""
-
 
 @dataclass(frozen=True, repr=False, eq=False)
 class DiDResult(Estimates):
@@ -98,7 +59,7 @@ class DiDResult(Estimates):
 
     _parts: Mapping[str, DidAnalysis]  # Each subgroup's, under what its rows' names end in.
     _groups: Groups | None
-    _not_offered: ClassVar = tuple(_NOT_OFFERED)
+    _not_offered: ClassVar = tuple(NOT_OFFERED)
 
     @classmethod
     def _of(cls, analyses: Sequence[DidAnalysis], groups: Groups | None) -> Self:
@@ -136,8 +97,8 @@ class DiDResult(Estimates):
 
         def __getattr__(self, name):
             name = "with_estimand" if name == "_retargeted" else name
-            if name in _NOT_OFFERED:
-                raise NotOfferedError(f"tmle_did offers no {name}: {_NOT_OFFERED[name]}.")
+            if name in NOT_OFFERED:
+                raise NotOfferedError(f"tmle_did offers no {name}: {NOT_OFFERED[name]}.")
             return object.__getattribute__(self, name)
 
     @property

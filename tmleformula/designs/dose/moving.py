@@ -1,4 +1,4 @@
-"""The mean outcome once some rows' doses have moved. See "Doses that move" in docs/method.md."""
+"""The mean outcome once some rows' doses have moved. See docs/method/doses.md."""
 
 from __future__ import annotations
 

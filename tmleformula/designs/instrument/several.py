@@ -1,7 +1,7 @@
 """Several instruments: their best linear index of the treatment, as one numeric instrument.
 
 A row's own treatment helps to fit its index, which draws 2SLS towards OLS. With k instruments,
-(k - 1) / k of that part is taken out. See "Several instruments" in docs/method.md.
+(k - 1) / k of that part is taken out. See docs/method/instruments.md.
 """
 
 from __future__ import annotations
@@ -18,7 +18,8 @@ from tmleformula.errors import DataError, EstimationError, TMLEError
 from tmleformula.inference.estimate import Estimate, Rule
 from tmleformula.nuisance import degenerate
 from tmleformula.nuisance.basis import find_basis
-from tmleformula.nuisance.fit import Fit, Fits, Nuisances, fit_nuisances
+from tmleformula.nuisance.fit import Fit, Fits, Nuisances
+from tmleformula.nuisance.fitting import fit_nuisances
 from tmleformula.nuisance.glm import GLM, fit_glm
 from tmleformula.nuisance.leave_out import leave_clusters_out, leave_rows_out
 from tmleformula.nuisance.task import Task

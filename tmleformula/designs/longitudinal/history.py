@@ -1,4 +1,4 @@
-"""What each model sees of a unit's past. See "Treatments over time" in docs/method.md."""
+"""What each model sees of a unit's past. See docs/method/sequences.md."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from tmleformula.arrays import Array, Selection, take_rows
-from tmleformula.design_matrix import Column, Design, Part, Sparse
+from tmleformula.design_matrix import Column, Design
+from tmleformula.design_parts import Part, Sparse
 from tmleformula.designs.longitudinal.cohort import Cohort
 from tmleformula.sample.strategies import Strategy
 

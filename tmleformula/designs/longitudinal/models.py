@@ -16,7 +16,8 @@ from tmleformula.engine.pooled import Period, Pooled
 from tmleformula.engine.rows import Rows, estimated
 from tmleformula.errors import DataError
 from tmleformula.nuisance.families import Binomial, Multinomial
-from tmleformula.nuisance.fit import Fit, Learning, Nuisances, fit_nuisances
+from tmleformula.nuisance.fit import Fit, Learning, Nuisances
+from tmleformula.nuisance.fitting import fit_nuisances
 from tmleformula.nuisance.task import Predicts, Task
 
 

@@ -1,4 +1,4 @@
-"""Targets one arm's hazards. See "Time to an event" in docs/method.md.
+"""Targets one arm's hazards. See docs/method/survival.md.
 
 With h_k the hazard of step k, the risk of any event by step t has the score
 

@@ -1,4 +1,4 @@
-"""Time cut into intervals, whatever horizons are asked for. See docs/method.md.
+"""Time cut into intervals, whatever horizons are asked for. See docs/method/survival.md.
 
 Within an interval the causes take turns, so each interval has one step for each cause.
 """

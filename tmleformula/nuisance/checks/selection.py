@@ -1,4 +1,4 @@
-"""Forward selection by score tests. See "Checked models" in docs/method.md.
+"""Forward selection by score tests. See docs/method/models.md.
 
 Near its fit, a GLM is a least squares problem. With each row's score s and information H, a
 column c that is net of the model's own has the score U = sum of c s and the information
@@ -16,9 +16,9 @@ from tmleformula.arrays import Array, Selection, take_rows
 from tmleformula.design_matrix import Design
 from tmleformula.inference.intervals import critical_value
 from tmleformula.nuisance.basis import find_basis
-from tmleformula.nuisance.bordered import Inverse
 from tmleformula.nuisance.checks.candidates import Candidates
 from tmleformula.nuisance.glm import GLM
+from tmleformula.nuisance.inverse import Inverse
 from tmleformula.sample.added import Extra
 
 _SPANNED = 1e-7  # A column with less of its sum of squares left adds nothing.

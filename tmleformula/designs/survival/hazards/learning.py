@@ -16,13 +16,8 @@ from tmleformula.design_matrix import Column, Design
 from tmleformula.designs.survival.hazards.pooled import HazardModel, Offsets, fit_hazard
 from tmleformula.designs.survival.spells import Spells, each_block
 from tmleformula.nuisance.basis import find_basis
-from tmleformula.nuisance.fit import (
-    Learning,
-    Performance,
-    contest_for,
-    performances_of,
-    split_into_folds,
-)
+from tmleformula.nuisance.fit import Learning, Performance
+from tmleformula.nuisance.fitting import contest_for, performances_of, split_into_folds
 from tmleformula.nuisance.stacking import cross_fit
 from tmleformula.nuisance.task import Task
 from tmleformula.sample.record import Sample

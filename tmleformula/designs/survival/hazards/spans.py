@@ -11,7 +11,7 @@ import numpy as np
 from tmleformula.arrays import Selection
 from tmleformula.designs.survival.hazards.pooled import HazardModel, PooledLikelihood, fit_hazard
 from tmleformula.errors import TMLEError
-from tmleformula.nuisance.bordered import invert
+from tmleformula.nuisance.inverse import invert
 from tmleformula.nuisance.task import Task
 from tmleformula.study.checking import FIRST_LOOK, ROWS_PER_TERM, evenly
 
