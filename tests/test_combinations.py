@@ -85,7 +85,7 @@ def analyse(design, features, **options):
     options |= {key: value for name in features for key, value in OPTIONS.get(name, {}).items()}
     if design == "`Surv()`":
         options["times"] = 7
-        options |= {"learner": "super"} if "learner" in options else {}
+        options |= {"learner": "super"} if "`learner`" in features else {}
     if design == "Several arms" and options.get("population") == 1:
         options["population"] = "talk"
     outcome += " + count" * ("Several outcomes" in features)

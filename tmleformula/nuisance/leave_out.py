@@ -83,7 +83,8 @@ def leave_clusters_out(glm: GLM, clusters: Array) -> LeftOut:
             _put(target, rows, moved + _moved_by_arm(design, version, step))
 
     batch_rows = max(_BATCH_VALUES // (others.width * width**2), 1)
-    for _ in map_in_threads(leave_out, list(_batches(clusters, largest, batch_rows))):
+    mapper = map_in_threads if n_rows > batch_rows else map  # Else all together are one's work.
+    for _ in mapper(leave_out, list(_batches(clusters, largest, batch_rows))):
         pass
     return LeftOut(residuals, shift)
 
