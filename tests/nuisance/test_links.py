@@ -132,3 +132,37 @@ def test_a_failure_to_converge_is_an_error(linked, monkeypatch):
     monkeypatch.setattr(links, "_MAX_STEPS", 2)
     with pytest.raises(EstimationError, match="Too few rows link"):
         linked("y ~ a | x + C(worker) + C(firm)", workers())
+
+
+def short_panel(seed, n_workers, n_firms):
+    """Four rows for each worker, of whom half move once. Many levels are then separated."""
+    rng, worker = np.random.default_rng(seed), np.repeat(np.arange(n_workers), 4)
+    n = len(worker)
+    has_moved = (rng.random(n_workers) < 0.5)[worker] & (np.arange(n) % 4 >= 2)
+    firm = np.where(has_moved, *(rng.integers(n_firms, size=n_workers)[worker] for _ in range(2)))
+    x = rng.normal(size=n)
+    level = rng.normal(0, 0.4, n_workers)[worker] + rng.normal(0, 0.4, n_firms)[firm]
+    a = 1 * (level + 0.3 * x + rng.logistic(size=n) > 0)
+    y = a + level + x + rng.normal(size=n)
+    return pd.DataFrame({"worker": worker, "firm": firm, "x": x, "a": a, "y": y})
+
+
+@pytest.mark.parametrize(
+    ("seed", "n_workers", "n_firms", "cluster"),
+    [
+        (1, 300, 60, "worker"),
+        (46, 300, 60, "firm"),
+        (1, 750, 150, "worker"),
+        (18, 750, 250, "firm"),
+    ],
+)
+def test_levels_that_are_separated_together_leave_the_jackknife_sound(
+    seed, n_workers, n_firms, cluster
+):
+    """Each of these samples has a step that is one rounding error over another, or unbounded."""
+    data, formula = short_panel(seed, n_workers, n_firms), "y ~ a | x + C(worker) + C(firm)"
+    jackknife, derivative = (
+        tmle(formula, data, cluster=cluster, population="overlap", learner="glm", vcov=vcov)
+        for vcov in ("hc3", "hc0")
+    )
+    assert 0.9 < jackknife.bse.item() / derivative.bse.item() < 1.35

@@ -8,7 +8,9 @@ import pytest
 from pytest import approx
 
 from tests.data import hand_table, simulated
-from tmleformula import tmle
+from tests.longitudinal_data import long_table
+from tests.peers.r_did import castle
+from tmleformula import tmle, tmle_did, tmle_longitudinal
 
 DATA = simulated()
 LABEL = "50%_$x$ & <b>|[*"
@@ -141,14 +143,17 @@ def test_the_result_comes_first_and_details_are_asked_for():
         ("event ~ a", {"estimand": "or"}, "is estimated to multiply the odds of event"),
         ("y ~ dose | x", {}, "one more unit of dose is estimated to change the mean of y"),
         ("y ~ [x ~ a]", {}, "one more unit of x is estimated to change the mean of y"),
-        ("Surv(time, event) ~ a", {"times": 1}, "change the risk of the event by time 1"),
+        ("Surv(time, event) ~ a", {"times": 1}, "change the risk of event, up to time 1,"),
     ],
 )
 def test_one_estimate_is_put_into_words(formula, options, words):
     data = simulated().assign(time=lambda d: np.exp(d.x), dose=lambda d: d.x + d.index % 7)
     res = tmle(formula, data, **options)
     said = dict(res.summary(alpha=0.1).leads)["Result"]
-    numbers = re.fullmatch(rf".*{words} by (\S+) \(90% interval: (\S+) to (\S+)\)", said).groups()
+    numbers = re.match(rf".*{words} by (\S+) \(90% interval: (\S+) to (\S+)\)", said).groups()
+    assert said.startswith("for them") == (formula in ("y ~ dose | x", "y ~ [x ~ a]"))
+    if formula.startswith(("event ~ a | x", "Surv")):
+        assert said.endswith(f"or {100 * res.params.iloc[0]:.3g} percentage points")
     expected = [res.params.iloc[0], *res.conf_int(0.1).iloc[0]]
     assert list(map(float, numbers)) == pytest.approx(expected, abs=1e-4)
 
@@ -158,3 +163,14 @@ def test_other_numbers_from_the_same_fits_do_not_take_the_effects_words():
     others = [res.strategies("x > 0"), res.t_test("2 * a"), res.with_estimand("paf")]
     for other in (*others, tmle("y ~ [x ~ a]", simulated()).first_stage()):
         assert "Result:" not in str(other)
+
+
+def test_other_designs_have_their_words_and_an_unbounded_set_has_no_size():
+    panel = long_table()
+    res = tmle_longitudinal("y ~ a | x", panel, unit="id", time="t")
+    assert "Result: the strategy 'always', against 'never', is" in " ".join(str(res).split())
+    res = tmle_did("l_homicide ~ post", castle(), unit="sid", time="year")
+    assert f"change the mean of l_homicide by {res.params.item():.4f}" in " ".join(str(res).split())
+    data = simulated().assign(coin=lambda d: d.index % 2)
+    said = dict(tmle("event ~ [a ~ coin]", data).summary().leads)["Result"]
+    assert said.startswith("the data cannot bound it")

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tmleformula.arrays import Array
+from tmleformula.arrays import Array, Selection
 
 _LEAST_PRODUCT = 1e-100  # Of chances. Dividing by it cannot overflow.
 
@@ -64,7 +64,7 @@ def over_rows(adjoint: Adjoint) -> Array:
     return np.tril(totals)
 
 
-def over_lines(adjoint: Adjoint, lines: slice = slice(None)) -> Array:
+def over_lines(adjoint: Adjoint, lines: Selection = slice(None)) -> Array:
     """The totals (sums, rows) of some lines."""
     if not isinstance(adjoint, Triangle):
         return np.asarray(adjoint[:, lines].sum(axis=1))

@@ -93,7 +93,8 @@ class Regression(Model):
                 by_arm = adjoint.diagonal * task.supplies[:, None] * task.family.slope(means)
                 gradient = np.array([design.in_arm(a).tdot(own) for a, own in enumerate(by_arm)])
                 return gradient, None if shift is None else by_arm * shift[:, 0]
-        adjoint = as_array(adjoint)
+        if task.predicts is not Predicts.AS_OBSERVED:
+            adjoint = as_array(adjoint)
         if task.predicts is Predicts.EACH_CLASS:
             mean_adjoint = (adjoint * means).sum(axis=1, keepdims=True)
             by_predictors = ((adjoint[:, 1:] - mean_adjoint) * means[1:])[:, None]
@@ -101,14 +102,14 @@ class Regression(Model):
             supplied = adjoint if task.supplies.all() else adjoint * task.supplies[:, None]
             by_predictors = (supplied * task.family.slope(means))[:, :, None]
         else:
-            supplied = adjoint[:, task.supplies].sum(axis=1, keepdims=True)
+            supplied = over_lines(adjoint, task.supplies)[:, None]
             by_predictors = (supplied * task.family.slope(means))[:, None]
         if self.is_held:
-            gradient = np.zeros((len(adjoint), 0))
+            gradient = np.zeros((len(by_predictors), 0))
         elif task.predicts is Predicts.EACH_ARM:
             gradient = design.tdot_arms(by_predictors[:, :, 0])
         else:
-            gradient = design.tdot(by_predictors).reshape(len(adjoint), -1)
+            gradient = design.tdot(by_predictors).reshape(len(by_predictors), -1)
         if shift is None:
             return gradient, None
         return gradient, np.einsum("sdpn,dpn->sn", by_predictors, shift)

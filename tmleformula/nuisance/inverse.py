@@ -16,6 +16,9 @@ from tmleformula.nuisance.links import EXACT_ENOUGH, ROUGH, Linked
 
 _LEAST_RIDGE = 1e-14  # Just over the rounding error of a matrix with a unit diagonal.
 _RIDGE_GROWTH = 30
+# A share of the usual information that every level of linked factors gains. Levels that are
+# separated together would otherwise take steps that are one rounding error over another.
+_DAMPING = 1e-10
 
 
 @dataclass(frozen=True)
@@ -123,8 +126,11 @@ def invert(
         # Each column is scaled by its own information, which may be far below its size when
         # its largest values are already fitted perfectly.
         squares = norms[active] ** 2
-        floor = max(_LEAST_RIDGE * (diagonal / squares).max(), 1e-100)
-        diagonal = np.maximum(diagonal, floor * squares)
+        most = (diagonal / squares).max()
+        diagonal = np.maximum(diagonal, max(_LEAST_RIDGE * most, 1e-100) * squares)
+        if matrix.links is not None:
+            others, levels = matrix.split(_DAMPING * most * norms**2)
+            matrix = matrix.plus_diagonal(matrix.join(0 * others, levels))
     scales[active] = np.sqrt(diagonal)
     ridge = _LEAST_RIDGE
     while np.isfinite(ridge):

@@ -36,6 +36,7 @@ _RIDGE = 1e-7
 # One step is no guide to a nonlinear model's level that loses most of its information: what is left
 # of it is nearly separated, and the step then runs far out. So it keeps at least this share.
 _LEAST_KEPT = 0.25
+_SERIES_TERMS = 8
 _BATCH_VALUES = 2**17  # Of the design, in one batch of clusters: 1 MB, which stays in the cache.
 
 
@@ -65,14 +66,14 @@ def leave_clusters_out(glm: GLM, clusters: Array) -> LeftOut:
         design, residual, hessian = glm.design.take(rows), glm.scores(rows), glm.hessians(rows)
         z, size = inverse.centred(design), members.shape[1]
         if largest is None:
-            step = _steps(z, times(hessian, z), residual, covariance, len(members))
+            step = _steps(z, times(hessian, z), residual, covariance, len(members), least)
             moved = _moved(z, step)
         else:
             (first, _), *smaller = with_places(design)
             through_levels = _through_levels(first, size, hessian, inverse.roots, least)
             whole, by_score = z + through_levels(times(hessian, z)), through_levels(residual)
             score = residual + times(hessian, by_score)
-            step = _steps(z, times(hessian, whole), score, covariance, len(members))
+            step = _steps(z, times(hessian, whole), score, covariance, len(members), least)
             moved = _moved(whole, step) - by_score
             for factor, own in smaller:
                 moved -= _moved_alone(
@@ -178,11 +179,14 @@ def _by_cluster(values: Array, count: int) -> Array:
     return values.swapaxes(1, 2).reshape(len(values), count, -1).swapaxes(0, 1)
 
 
-def _steps(z: Array, weighted: Array, score: Array, covariance: Array, count: int) -> Array:
+def _steps(
+    z: Array, weighted: Array, score: Array, covariance: Array, count: int, least: float
+) -> Array:
     """-(covariance^-1 - z weighted')^-1 z score, for each cluster: (clusters, coefficients).
 
     By Woodbury's identity the system has the size of the cluster's rows or of its
-    coefficients, whichever is smaller.
+    coefficients, whichever is smaller. Where the lost information lengthens a step over 1 / `least`
+    times, the inverse gives way to the first terms of its series, which cannot run far out.
     """
     to_steps = covariance
     if not (used := z.any(axis=(1, 2))).all():  # A batch meets few levels of a second factor.
@@ -192,14 +196,21 @@ def _steps(z: Array, weighted: Array, score: Array, covariance: Array, count: in
         return np.zeros((count, to_steps.shape[1]))
     columns, score = _by_cluster(z, count), score.T.reshape(count, -1, 1)
     size = score.shape[1]
-    if size < len(z):
-        spread = _by_cluster(np.tensordot(covariance, weighted, 1), count).swapaxes(1, 2)
-        score = columns @ np.linalg.solve(np.eye(size) - spread @ columns, score)
+    whole = columns @ score
+    if by_rows := size < len(z):
+        shares = _by_cluster(np.tensordot(covariance, weighted, 1), count).swapaxes(1, 2) @ columns
     else:
-        information = columns @ _by_cluster(weighted, count).swapaxes(1, 2)
+        information, score = columns @ _by_cluster(weighted, count).swapaxes(1, 2), whole
         shares = (information.reshape(-1, len(z)) @ covariance).reshape(information.shape)
-        score = np.linalg.solve(np.eye(len(z)) - shares, columns @ score)
-    return np.asarray(-score[:, :, 0] @ to_steps)
+    inflated = np.linalg.solve(np.eye(shares.shape[1]) - shares, score)
+    inflated = columns @ inflated if by_rows else inflated
+    after, before = (((own[..., 0] @ covariance) * own[..., 0]).sum(1) for own in (inflated, whole))
+    if least > _RIDGE and len(far := np.flatnonzero(after * least**2 > before)):
+        series = score[far]
+        for _ in range(_SERIES_TERMS - 1):
+            series = score[far] + shares[far] @ series
+        inflated[far] = columns[far] @ series if by_rows else series
+    return np.asarray(-inflated[:, :, 0] @ to_steps)
 
 
 def _moved(z: Array, steps: Array) -> Array:

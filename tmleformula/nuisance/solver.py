@@ -187,16 +187,19 @@ def newton(likelihood: Objective, start: Array, norms: Array) -> Solution:
     scale = abs(loss)
     for _ in range(_MAX_STEPS if np.isfinite(loss) else 0):
         # A step need not be more exact than the coefficients that it starts from.
-        inverse = invert(matrix, active, norms, tolerance=previous / (scale or 1))
+        inverse = invert(matrix, active, norms, previous / (scale or 1))
         step = inverse.solve(score).reshape(start.shape)
         decrement = float(score @ step.ravel())
         is_slow = decrement > _SLOW * previous
         if decrement <= (_FLAT if is_slow else _CONVERGED) * scale:
             inverse = invert(matrix, active, norms) if inverse.is_rough else inverse
-            return Solution(coefficients + step, inverse, loss, is_finite=not is_slow)
+            # In a separated direction the score and the information are both rounding error. Their
+            # ratio is bounded only at the same coefficients, so no further step is then taken.
+            found = coefficients if is_slow else coefficients + step
+            return Solution(found, inverse, loss, is_finite=not is_slow)
         for _ in range(_MAX_HALVINGS):
             trial, score, matrix = likelihood.sums(coefficients + step)
-            if trial <= loss or (np.isfinite(trial) and decrement < _SAFE * scale):
+            if trial <= loss or (decrement < _SAFE * scale and trial - loss < _SAFE * scale):
                 break
             step = step / 2
         else:

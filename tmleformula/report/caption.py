@@ -19,6 +19,14 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """An estimate in a sentence."""
+
+    words: str  # All but its size, as in "a is estimated to change the mean of y by".
+    is_in_points: bool  # Whether it is a difference of chances.
+
+
+@dataclass(frozen=True)
 class Caption:
     outcome: str
     nobs: int
@@ -31,8 +39,7 @@ class Caption:
     title: str = "Targeted Maximum Likelihood Estimation"
     outcomes: tuple[str, ...] = ()  # If there are several, with which the rows' names start.
     counts: Mapping[str, Sequence[int]] = field(default_factory=dict)  # More columns of the table.
-    # If there is one row, a sentence that lacks only its size: "a is estimated to change y by".
-    reading: str = ""
+    reading: Reading | None = None  # Used only if there is one row.
     origin: Origin = field(kw_only=True)
 
     def derived(self, estimand: str, *facts: Fact, notes: tuple[str, ...] = ()) -> Caption:

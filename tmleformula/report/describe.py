@@ -44,7 +44,8 @@ def describe(analysis: Analysis, alpha: float) -> Caption:
     if treatment.levels:
         cause = f"{treatment.name} = {treatment.levels[1]}, against {treatment.levels[0]},"
     measure = part.measure or measure_of(sample, estimand)
-    return replace(caption, reading=reading(cause, measure, estimand))
+    is_for_all = part.population is None and analysis.units.n_rows == len(analysis.study.index)
+    return replace(caption, reading=reading(cause, measure, estimand, is_for_all=is_for_all))
 
 
 def describe_derived(

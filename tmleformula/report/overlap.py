@@ -70,7 +70,8 @@ def _advice(run: Run) -> str:
 
     if gaps and is_covered(weighting.population, None):
         return "Keep to the kinds of row whose outcome is sometimes observed."
-    trim = "trim=0.1" if (run.options.trim or 0) < 0.1 else "a larger trim"
+    usual = usual_trim(sample.n_arms)
+    trim = f"trim={usual:g}" if (run.options.trim or 0) < usual else "a larger trim"
     if sample.n_arms > 2:
         return f"Use {trim} to keep to the rows that could be in any arm."
     advice = f'population="overlap", or {trim}, to keep to the rows that could be in either arm.'
@@ -107,3 +108,8 @@ def _imbalance_notes(analysis: Analysis) -> Iterator[str]:
             f"After weighting, the arms still differ in {described}, so the estimate leans on "
             "the outcome model there. See balance()."
         )
+
+
+def usual_trim(n_arms: int) -> float:
+    """Crump, Hotz, Imbens and Mitnik's (2009) 0.1, or less where many arms share the chances."""
+    return min(0.1, float(f"{0.3 / n_arms:.1g}"))

@@ -9,6 +9,7 @@ import numpy as np
 
 from tmleformula.report.added import described_additions
 from tmleformula.report.baseline import figure
+from tmleformula.report.caption import Reading
 from tmleformula.report.layout import Fact
 from tmleformula.report.plots.names import readable
 from tmleformula.sample.record import Labels, Sample
@@ -49,11 +50,13 @@ def measure_of(sample: Sample, estimand: Estimand) -> str:
     return f"the {kind} of {sample.labels.outcome}"
 
 
-def reading(cause: str, measure: str, estimand: Estimand) -> str:
-    """For `Caption.reading`."""
+def reading(cause: str, measure: str, estimand: Estimand, *, is_for_all: bool) -> Reading | None:
+    """Unless the effect `is_for_all`, the line before this says whom it is for."""
     if not (estimand.is_ratio or estimand.is_difference):
-        return ""
-    return f"{cause} is estimated to {'multiply' if estimand.is_ratio else 'change'} {measure} by"
+        return None
+    verb, whom = "multiply" if estimand.is_ratio else "change", "" if is_for_all else "for them, "
+    is_in_points = estimand.is_difference and measure.startswith(("the chance", "the risk"))
+    return Reading(f"{whom}{cause} is estimated to {verb} {measure} by", is_in_points)
 
 
 def observed_facts(analysis: Analysis) -> Iterator[Fact]:

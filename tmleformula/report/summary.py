@@ -15,7 +15,7 @@ from tmleformula.inference.joint import JointTest
 from tmleformula.inference.simultaneous import Simultaneous
 from tmleformula.inference.sources import FromResamples
 from tmleformula.report import frames
-from tmleformula.report.caption import Caption
+from tmleformula.report.caption import Caption, Reading
 from tmleformula.report.layout import Detail, Fact, Lead, Summary
 
 _FEW_DF = 60  # From here on, Student's quantile is within about 2% of the normal one.
@@ -59,10 +59,12 @@ def summarise(inference: Inference, caption: Caption, alpha: float, *, details: 
     )
     facts = (*caption.facts, *_interval_facts(inference, caption))
     if caption.reading and len(rows) == 1:
-        size, (low, high) = rows[0][1], rows[0][5:7]
-        limits = "unbounded" if "inf" in low + high else f"{low} to {high}"
-        interval = f"{100 * (1 - alpha):g}% interval: {limits}"
-        facts += ((Lead("Result"), f"{caption.reading} {size} ({interval})"),)
+        facts += ((Lead("Result"), _in_words(caption.reading, rows[0], alpha)),)
+    if not is_plain:
+        meaning = (
+            f"the {letter} that has the test's p-value. The test is not of {header[1]} / std err"
+        )
+        facts += ((header[3], meaning),)
     hidden = Lead if details else Lead | Detail
     return Summary(
         title=caption.title,
@@ -73,6 +75,14 @@ def summarise(inference: Inference, caption: Caption, alpha: float, *, details: 
         rows=tuple(rows),
         notes=caption.notes,
     )
+
+
+def _in_words(reading: Reading, row: Sequence[str], alpha: float) -> str:
+    (size, *_, low, high), level = row[1:7], f"{100 * (1 - alpha):g}%"
+    if (low, high) == ("-inf", "inf"):
+        return f"the data cannot bound it, as the {level} confidence set has no ends"
+    points = f", or {100 * float(size):.3g} percentage points" * reading.is_in_points
+    return f"{reading.words} {size} ({level} interval: {low} to {high}){points}"
 
 
 def described_test(test: JointTest) -> str:
@@ -104,7 +114,8 @@ def _interval_facts(inference: Inference, caption: Caption) -> Iterator[Fact]:
     if (sizes := inference.natural(inference.allowance[inference.allowance > 0])).size:
         size = " to ".join(dict.fromkeys(f"{end:.3g}" for end in (sizes.min(), sizes.max())))
         by = f"a factor of {size}" if inference.is_log else size
-        yield "Allowance", f"for extrapolation, each limit moves out by {by}, and the test agrees"
+        nearest = "the p-value is the largest for any estimate within so much of this one"
+        yield "Allowance", f"for extrapolation, each limit moves out by {by}, and {nearest}"
     if isinstance(inference, Simultaneous):
         yield "Simultaneous", "the intervals hold for all rows at once, as do the p-values"
         inference = inference.pointwise

@@ -123,7 +123,10 @@ def _demands(
         ways = sample.units.clusters or (() if sample.tiny_levels is None else [sample.tiny_levels])
         clusters = [codes[rows] for codes in ways]
         for glm in glms:
-            own = demanded(glm, rows, candidates, clusters, alpha / len(fitted), most)
+            # A model that is fitted in each of many arms shares one level among them.
+            n_fits = sum(other.task.name == glm.task.name for other in glms)
+            level = alpha / len(fitted) / (n_fits if n_fits > 2 else 1)
+            own = demanded(glm, rows, candidates, clusters, level, most)
             found += [(glm.task.model, extra, demand) for extra, demand in own.items()]
     return sorted(found, key=lambda entry: -entry[2].statistic)
 

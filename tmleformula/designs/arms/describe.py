@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from tmleformula.arrays import Array
 from tmleformula.designs.arms.estimate import targeting
 from tmleformula.errors import counted, listed
 from tmleformula.report import baseline
@@ -20,7 +21,7 @@ from tmleformula.study.estimands import find_population
 from tmleformula.study.run import Run
 from tmleformula.targeting.means import average
 
-_MAX_GROUPS = 6
+_MAX_GROUPS = _MAX_ARMS = 6
 _FEW_ROWS_PER_LEVEL = 20
 _TARGETING = {
     "clever": "one step on the clever covariate",
@@ -93,11 +94,20 @@ def weight_facts(analysis: Analysis) -> Iterator[Fact]:
     yield "Propensity range", f"{low:.3f} to {high:.3f}{floored}"
     counts = np.sum([run.sample.arm_totals(run.sample.observed) for run in runs], axis=0)
     sizes = np.sum([overlap.effective_sizes for overlap in overlaps], axis=0)
-    described = (
+    described = [
         f"{size:.0f} of {count:.0f} ({sample.labels.arm(arm)})"
         for arm, (size, count) in enumerate(zip(sizes, counts, strict=True))
-    )
-    yield "Effective size", ", ".join(described)
+    ]
+    yield from _for_each_arm("Effective size", described, sizes)
+
+
+def _for_each_arm(label: str, texts: Sequence[str], sizes: Array) -> Iterator[Fact]:
+    """Of many arms, the summary has the least and the most, and its details have all."""
+    if len(texts) <= _MAX_ARMS:
+        yield label, ", ".join(texts)
+    else:
+        yield label, f"from {texts[int(sizes.argmin())]} to {texts[int(sizes.argmax())]}"
+        yield Detail("In each arm"), ", ".join(texts)
 
 
 def _baseline_facts(analysis: Analysis) -> Iterator[Fact]:
@@ -114,7 +124,10 @@ def _baseline_facts(analysis: Analysis) -> Iterator[Fact]:
         more = ["and more"] if len(analysis.runs) > _MAX_GROUPS else []
         yield "Reference mean", "; ".join(means + more)
     if sample.is_binary:
-        yield "Events", ", ".join(f"{n} ({arm})" for arm, n in baseline.events(sample).items())
+        events = [f"{n} ({arm})" for arm, n in baseline.events(sample).items()]
+        yield from _for_each_arm(
+            "Events", events, sample.arm_totals(sample.outcome * (sample.observed_weights > 0))
+        )
 
 
 def _adjusted_mean(run: Run) -> float:

@@ -19,6 +19,7 @@ from tmleformula.report.caption import Caption, Origin
 from tmleformula.report.layout import Detail, Fact, Lead
 from tmleformula.report.origin import counted_clusters, fixed_effects, recorded_call
 from tmleformula.report.phrases import measure_of, reading
+from tmleformula.study.estimands import ESTIMANDS
 
 TITLE = "Difference-in-Differences by TMLE"
 _MAX_MODEL_CHARACTERS = 500
@@ -53,7 +54,7 @@ def _origin(analysis: DidAnalysis, units: Units) -> Origin:
 def full_caption(analysis: DidAnalysis, by_group: Sequence[DidAnalysis]) -> Caption:
     """One subgroup's facts and notes, under the heading of them all."""
     panel, brief, labels = analysis.panel, brief_caption(by_group), analysis.panel.rows.labels
-    estimand = analysis.options.estimand
+    estimand = ESTIMANDS["att"]
     weighted = "" if labels.weights is None else f", weighted by {labels.weights}"
     treated = "eligible " * bool(panel.triple) + ("rows" if panel.grid is None else "unit-periods")
     n_treated = sum(
@@ -83,7 +84,9 @@ def full_caption(analysis: DidAnalysis, by_group: Sequence[DidAnalysis]) -> Capt
         ),
         notes=all_notes(analysis),
         title=TITLE,
-        reading=reading("the treatment", measure_of(panel.rows, estimand), estimand),
+        reading=reading(
+            "the treatment", measure_of(panel.rows, estimand), estimand, is_for_all=False
+        ),
         origin=brief.origin,
     )
 

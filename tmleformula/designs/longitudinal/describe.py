@@ -14,7 +14,7 @@ from tmleformula.designs.survival.reading.risk_sets import ENOUGH_AT_RISK
 from tmleformula.errors import counted, listed
 from tmleformula.inference.sources import FromInfluence
 from tmleformula.report.added import described_additions
-from tmleformula.report.caption import Caption, Origin
+from tmleformula.report.caption import Caption, Origin, Reading
 from tmleformula.report.describe import (
     cov_type,
     cross_fitting_facts,
@@ -25,6 +25,7 @@ from tmleformula.report.layout import Fact, Lead
 from tmleformula.report.notes import dominance_notes
 from tmleformula.report.origin import counted_clusters, fixed_effects, recorded_call
 from tmleformula.report.overlap import allowing
+from tmleformula.report.phrases import measure_of, reading
 from tmleformula.targeting.extrapolation import MAX_SHARE
 
 _TITLES = {
@@ -50,6 +51,14 @@ def short_caption(analysis: Analysis) -> Caption:
         is_contrast=options.estimand.is_contrast,
         origin=Origin(call, fixed_effects(cohort.rows), counted_clusters(cohort.units)),
     )
+
+
+def _reading(analysis: Analysis) -> Reading | None:
+    cohort, estimand = analysis.reading.cohort, analysis.options.estimand
+    first, last = cohort.strategies[0].name, cohort.strategies[-1].name
+    when = "up to" if cohort.rows.labels.surv else "in"
+    measure = f"{measure_of(cohort.rows, estimand)}, {when} the period below,"
+    return reading(f"the strategy '{last}', against '{first}',", measure, estimand, is_for_all=True)
 
 
 def _strategies(cohort: Cohort) -> str:
@@ -103,6 +112,7 @@ def describe(analysis: Analysis, inference: FromInfluence) -> Caption:
             (("Estimand", short.estimand), ("Covariance type", short.cov_type)),
         ),
         facts=facts,
+        reading=_reading(analysis),
         notes=(
             *analysis.reading.notes,
             *dict.fromkeys(failures),

@@ -42,16 +42,21 @@ def describe(analysis: Analysis, alpha: float) -> Part:
     )
     effect = _EFFECTS.get(name, "difference in the risk")
     horizon = written_time(estimate.horizons_of(analysis.options)[0])
-    measure = f"the {'odds' if name == 'or' else 'risk'} of the event by time {horizon}"
+    kind = "odds" if name == "or" else "risk"
+    measure = f"the {kind} of {sample.labels.outcome}, up to time {horizon},"
     if name == "rmst":
         measure = f"the mean time without the event, up to time {horizon},"
     if name == "rmst" and estimate.has_competing(sample):
         title, effect = "Difference in time lost", "difference in the mean time lost to the event"
         measure = f"the mean time lost to the event, up to time {horizon},"
+    who = part.population
+    if surv and surv.start is not None:
+        who = f"{who or 'those'} with no event by the start"
     return replace(
         part,
         estimand=title,
         measure=measure,
+        population=who,
         outcome=f"Surv({entry}{time_label(sample)}, {sample.labels.outcome})",
         effect=f"{effect}, {'up to' if name == 'rmst' else 'by'} each time,",
         facts=(

@@ -7,12 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from tmleformula.errors import TMLEError
+from tmleformula.report.overlap import usual_trim
 from tmleformula.results.robustness import refits
 from tmleformula.results.robustness.refits import Change, Refitter, attempt
 from tmleformula.results.robustness.table import Check, Robustness, tabulated
 from tmleformula.study.analysis import Analysis
-
-_TRIM = 0.1  # Crump, Hotz, Imbens and Mitnik's (2009) rule of thumb.
 
 
 def robustness(result: Any, analysis: Analysis, alpha: float, n_jobs: int | None) -> Robustness:
@@ -89,8 +88,9 @@ def _other_populations(result: Any, refitter: Refitter, analysis: Analysis) -> l
     if analysis.study.sample.dose is not None:
         note = "A dose has no propensity, and its slope is weighted by overlap already."
         return [Check(section, "Trimmed, and overlap", note=note)]
+    trim = usual_trim(analysis.study.sample.n_arms)
     return [
-        *refitter.checks(section, [Change(f"Trimmed at {_TRIM}", {"trim": _TRIM})]),
+        *refitter.checks(section, [Change(f"Trimmed at {trim}", {"trim": trim})]),
         attempt(
             section, "Overlap", lambda: result.with_estimand(population="overlap"), refitter.alpha
         ),
