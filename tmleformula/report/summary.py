@@ -61,9 +61,7 @@ def summarise(inference: Inference, caption: Caption, alpha: float, *, details: 
     if caption.reading and len(rows) == 1:
         facts += ((Lead("Result"), _in_words(caption.reading, rows[0], alpha)),)
     if not is_plain:
-        meaning = (
-            f"the {letter} that has the test's p-value. The test is not of {header[1]} / std err"
-        )
+        meaning = f"the {letter} with this p-value, as the test is not {header[1]} / std err"
         facts += ((header[3], meaning),)
     hidden = Lead if details else Lead | Detail
     return Summary(
