@@ -204,12 +204,13 @@ def _steps(
         shares = (information.reshape(-1, len(z)) @ covariance).reshape(information.shape)
     inflated = np.linalg.solve(np.eye(shares.shape[1]) - shares, score)
     inflated = columns @ inflated if by_rows else inflated
-    after, before = (((own[..., 0] @ covariance) * own[..., 0]).sum(1) for own in (inflated, whole))
-    if least > _RIDGE and len(far := np.flatnonzero(after * least**2 > before)):
-        series = score[far]
-        for _ in range(_SERIES_TERMS - 1):
-            series = score[far] + shares[far] @ series
-        inflated[far] = columns[far] @ series if by_rows else series
+    if least > _RIDGE:
+        after, before = (((v[..., 0] @ covariance) * v[..., 0]).sum(1) for v in (inflated, whole))
+        if len(far := np.flatnonzero(after * least**2 > before)):
+            series = score[far]
+            for _ in range(_SERIES_TERMS - 1):
+                series = score[far] + shares[far] @ series
+            inflated[far] = columns[far] @ series if by_rows else series
     return np.asarray(-inflated[:, :, 0] @ to_steps)
 
 

@@ -112,7 +112,7 @@ def _regressions(glm: GLM, rows: Selection) -> Iterator[_Regression]:
         pairs = [(scores[0], glm.hessians(rows)[0, 0])]
     else:
         chances = np.roll(take_rows(glm.predictions, rows), -1, axis=0)
-        variances = chances * (1 - chances) * glm.task.weights[rows]
+        variances = glm.task.family.slope(chances) * glm.task.weights[rows]
         pairs = list(zip([*scores, -scores.sum(axis=0)], variances, strict=True))
     is_as_fitted = isinstance(rows, slice) and len(pairs) == 1 and glm.task.penalty is None
     n_fitted = int(np.count_nonzero(glm.task.weights[rows]))
